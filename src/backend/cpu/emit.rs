@@ -1,0 +1,127 @@
+//! Chooses a template and a tiling for each kernel of a plan.
+
+use itertools::Itertools;
+
+use super::source::{Source, Tiling, Unit, even_parts, statistic};
+use super::{Isa, product, stencil};
+use crate::graph::op::{Attention, Contract, ConvAxis};
+use crate::graph::plan::{Expr, Kernel, Plan, TensorId, Work};
+use crate::graph::shape::CHANNEL;
+
+/// Values in a task with little arithmetic: enough to hide the cost of a call, few enough to stay in the cache.
+const LIGHT_TASK: usize = 16 << 10;
+
+pub fn emit(plan: &Plan, kernel: &Kernel, isa: Isa) -> Unit {
+    let mut source = Source::new(plan, kernel, isa);
+    match &kernel.work {
+        Work::Map => map(source),
+        Work::Reduce => reduce(source),
+        Work::Conv { conv, input, weights } => {
+            source.function("input", input);
+            source.arg("WEIGHTS", *weights);
+            let (inputs, outputs) = (input.shape.channels() / conv.groups, kernel.shape.channels() / conv.groups);
+            source.sizes(&[
+                ("GROUP_INPUTS", inputs),
+                ("GROUP_OUTPUTS", outputs),
+                ("TRANSPOSED", conv.transposed.into()),
+            ]);
+            if conv.is_pointwise() && conv.groups == 1 && !conv.transposed && kernel.shape.positions() == 1 {
+                dots(source, inputs)
+            } else if conv.is_pointwise() || conv.is_strided() {
+                product::emit(source, conv, input.shape)
+            } else {
+                stencil::emit(source, conv, input.shape)
+            }
+        }
+        Work::Attention { attention: op, qkv, biases } => attention(source, op, qkv, *biases),
+        Work::Contract { contract: op, factors } => contract(source, op, *factors),
+    }
+}
+
+/// Defines what `rows.h` needs to stage `windows` of an input, for `results` positions along each axis.
+pub fn define_staging(source: &mut Source, input: [usize; 3], windows: [ConvAxis; 3], results: [usize; 3]) {
+    source.per_axis("IN", input);
+    source.per_axis("DILATION", windows.map(|window| window.dilation));
+    source.per_axis("BEFORE", windows.map(|window| window.before));
+    let pads = |axis: usize| {
+        let window = windows[axis];
+        window.before > 0 || (results[axis] - 1) * window.stride + window.reach() >= input[axis]
+    };
+    source.per_axis("PADS", [0, 1, 2].map(|axis| pads(axis).into()));
+    for (axis, window) in ["Z", "Y", "X"].into_iter().zip(windows) {
+        source.define(&format!("PADDING_{axis}"), format!("{:?}", window.padding).to_uppercase());
+    }
+}
+
+fn map(mut source: Source) -> Unit {
+    let shape = source.kernel.shape;
+    let cells = even_parts(shape.cells(), LIGHT_TASK / 4, source.isa.lanes()).min(shape.cells());
+    let channels = even_parts(shape.channels(), LIGHT_TASK / cells.max(16), 1);
+    source.sizes(&[("TILE_CELLS", cells)]);
+    let tasks = shape.frames() * shape.channels().div_ceil(channels) * shape.cells().div_ceil(cells);
+    source.finish_with_tallies("map.h", Tiling { tasks, channels, frames: 1, scratch: 0 })
+}
+
+fn reduce(mut source: Source) -> Unit {
+    let (shape, gathers) = (source.kernel.shape, &source.kernel.statistics);
+    let reduced = source.plan.tensors[gathers[0].to].shape;
+    let over = [0, 1, 2, 3, 4].map(|axis| shape[axis] / reduced[axis]);
+    // With all cells kept, a frame is one long row.
+    let kept = if reduced.grid() == shape.grid() { [1, 1, shape.cells()] } else { reduced.grid() };
+    let cells = even_parts(kept[2], LIGHT_TASK / (shape.len() / reduced.len()), source.isa.lanes()).min(kept[2]);
+    source.function("input", &gathers[0].of);
+    source.sizes(&[("OVER_CHANNELS", over[0]), ("OVER_FRAMES", over[1])]);
+    source.per_axis("OVER", [over[2], over[3], over[4]]);
+    source.sizes(&[("OUT_FRAMES", reduced.frames()), ("TILE_CELLS", cells)]);
+    source.per_axis("OUT", kept);
+    let mut rows = gathers.iter().map(|gather| {
+        let (kind, eps) = statistic(gather.statistic);
+        format!("{{{kind}, {}, {eps}}}", source.args.index(gather.to))
+    });
+    let rows = rows.join(", ");
+    source.define("STATISTICS", rows);
+    source.finish("reduce.h", reduced.len() / kept[2] * kept[2].div_ceil(cells), 0)
+}
+
+fn dots(mut source: Source, inputs: usize) -> Unit {
+    let outputs = source.kernel.shape.channels();
+    // A tile's weights stay in the cache while each sample of a batch takes its turn.
+    let channels = even_parts(outputs, 4 * LIGHT_TASK / inputs.max(16), 4);
+    source.sizes(&[("INPUTS", inputs)]);
+    let tiling = Tiling { tasks: outputs.div_ceil(channels), channels, frames: 1, scratch: inputs };
+    source.finish_with_tallies("dots.h", tiling)
+}
+
+fn attention(mut source: Source, attention: &Attention, qkv: &[Expr; 3], biases: Option<TensorId>) -> Unit {
+    let (shape, lanes) = (qkv[0].shape, source.isa.lanes());
+    let [before, length, after] = shape.with(CHANNEL, 1).around(attention.axis);
+    let width = shape.channels() / attention.heads;
+    source.choice("operand", qkv);
+    source.sizes(&[("BEFORE", before), ("LENGTH", length), ("AFTER", after), ("WIDTH", width)]);
+    source.sizes(&[("HEADS", attention.heads), ("BUCKETS", attention.buckets)]);
+    if let Some(biases) = biases {
+        source.arg("BIASES", biases);
+        let offsets = 1 - length as isize..length as isize;
+        source.define("BUCKET_OF_OFFSET", offsets.map(|offset| attention.bucket(offset)).format(", "));
+    }
+    let bundles = if after >= lanes { before * after.div_ceil(lanes) } else { before.div_ceil(lanes / after) };
+    source.finish("attention.h", attention.heads * bundles, ((3 * width + 2) * length + 1) * lanes)
+}
+
+fn contract(mut source: Source, contract: &Contract, factors: [TensorId; 2]) -> Unit {
+    source.arg("LEFT", factors[0]);
+    source.arg("RIGHT", factors[1]);
+    source.define("SIZES", contract.sizes.iter().format(", "));
+    for (name, strides) in ["LEFT_STRIDES", "RIGHT_STRIDES", "RESULT_STRIDES"].into_iter().zip(contract.strides) {
+        source.define(name, strides.iter().format(", "));
+    }
+    let scratch = source.kernel.shape.len();
+    source.finish("contract.h", 1, scratch)
+}
+
+/// Cycles, roughly, for one step of a block of `rows` by `vectors` accumulators that makes `loads` loads:
+/// it waits on its multiply-adds, on its loads, or on the latency of each accumulator.
+pub fn block_cost(rows: usize, vectors: usize, loads: f64) -> f64 {
+    let multiply_adds = (rows * vectors) as f64;
+    multiply_adds.max(8.0).max(1.5 * loads) + 0.25 * loads + 0.5
+}

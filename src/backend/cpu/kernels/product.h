@@ -1,0 +1,147 @@
+/* Linear layers, strided convolutions and their transposes, as matrix products.
+ *
+ * Columns are positions of the coarse side, through all frames, so narrow grids still fill vectors.
+ * A task stages TILE_COLUMNS of them, with a line for each input channel and cell of the window. It
+ * multiplies that by the weights where they lie, BLOCK_ROWS rows by BLOCK_VECTORS vectors at a time.
+ * A row is an output channel or, when transposed, one of the UP_Z x UP_Y x UP_X cells that a coarse
+ * cell becomes in an output channel. */
+
+#include "rows.h"
+
+#define COLUMNS (FRAMES * COARSE_Z * COARSE_Y * COARSE_X)
+#define COLUMN_TILES DIV_CEIL(COLUMNS, TILE_COLUMNS)
+#define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
+#define WINDOW (WINDOW_Z * WINDOW_Y * WINDOW_X)
+#define PHASES (UP_Z * UP_Y * UP_X)
+/* How many columns in a row give contiguous output. */
+#define RUN (PHASES == 1 ? CELLS : COARSE_X)
+/* The output channels that one staging serves. */
+#define SHARE MIN(TILE_CHANNELS, GROUP_OUTPUTS)
+
+INLINE idx first_column(idx task) { return task / CHANNEL_TILES * TILE_COLUMNS; }
+INLINE idx first_channel(idx task) { return task % CHANNEL_TILES * TILE_CHANNELS; }
+INLINE idx first_frame(idx task) { return first_column(task) / (COLUMNS / FRAMES); }
+#include "tally.h"
+
+/* The columns from `column` to the end of their tile or of their run of `run`. */
+INLINE idx piece_length(idx column, idx end, idx run) {
+    if (TILE_COLUMNS % run == 0) return run;
+    if (run % TILE_COLUMNS == 0) return TILE_COLUMNS;
+    return MIN(end - column, run - column % run);
+}
+
+typedef struct { idx t, z, y, x; } Cell;
+
+INLINE Cell coarse_cell(unsigned long column) {
+    return (Cell){FRAMES == 1 ? 0 : column / (COLUMNS / FRAMES), column / (COARSE_Y * COARSE_X) % COARSE_Z,
+                  column / COARSE_X % COARSE_Y, column % COARSE_X};
+}
+
+/* Where in its frame the output of a column starts, for the phase with this y and z. */
+INLINE idx output_cell(unsigned long column, idx phase_zy) {
+    if (PHASES == 1) return FRAMES == 1 ? column : column % CELLS;
+    const Cell cell = coarse_cell(column);
+    const idx z = cell.z * UP_Z + phase_zy / UP_Y, y = cell.y * UP_Y + phase_zy % UP_Y;
+    return ((z * (COARSE_Y * UP_Y) + y) * COARSE_X + cell.x) * UP_X;
+}
+
+INLINE void stage_columns(Args a, float *staged, float *row, idx group, idx begin, idx end) {
+    for (idx column = begin, length; column < end; column += length) {
+        length = piece_length(column, end, COARSE_X);
+        const Cell cell = coarse_cell(column);
+        const idx from = cell.x * STRIDE_X - BEFORE_X, count = (length - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
+        ROLLED for (unsigned long line = 0; line < GROUP_INPUTS * WINDOW_Z * WINDOW_Y; line++) {
+            const idx c = group * GROUP_INPUTS + line / (WINDOW_Z * WINDOW_Y);
+            const idx z = cell.z * STRIDE_Z + line / WINDOW_Y % WINDOW_Z * DILATION_Z - BEFORE_Z;
+            const idx y = cell.y * STRIDE_Y + line % WINDOW_Y * DILATION_Y - BEFORE_Y;
+            float *to = staged + line * WINDOW_X * LINE_PITCH + column - begin;
+            const int direct = WINDOW_X == 1 && STRIDE_X == 1;
+            stage_row(a, direct ? to : row, c, cell.t, z, y, from, count);
+            if (direct) continue;
+            for (idx i = 0; i < length; i += LANES)
+                UNROLLED for (idx k = 0; k < WINDOW_X; k++) {
+                    const idx phase = k * DILATION_X % STRIDE_X;
+                    const float *cells = row + i * STRIDE_X + k * DILATION_X - phase;
+                    store(to + k * LINE_PITCH + i, load_strided(cells, STRIDE_X, phase), LANES);
+                }
+        }
+    }
+}
+
+#if TRANSPOSED && !TAPS_ARE_PHASES
+/* For each axis, the tap that joins a phase to a cell of the window, or -1. */
+static const int taps_z[] = {TAPS_Z}, taps_y[] = {TAPS_Y}, taps_x[] = {TAPS_X};
+#endif
+
+INLINE float weight(const float *weights, unsigned long row, unsigned long line) {
+#if !TRANSPOSED
+    return weights[row * (GROUP_INPUTS * WINDOW) + line];
+#elif TAPS_ARE_PHASES
+    return weights[line * (GROUP_OUTPUTS * PHASES) + row];
+#else
+    const int z = taps_z[row / (UP_Y * UP_X) % UP_Z * WINDOW_Z + line / (WINDOW_Y * WINDOW_X) % WINDOW_Z];
+    const int y = taps_y[row / UP_X % UP_Y * WINDOW_Y + line / WINDOW_X % WINDOW_Y];
+    const int x = taps_x[row % UP_X * WINDOW_X + line % WINDOW_X];
+    const idx pair = line / WINDOW * GROUP_OUTPUTS + row / PHASES;
+    return (z | y | x) < 0 ? 0 : weights[((pair * KERNEL_Z + z) * KERNEL_Y + y) * KERNEL_X + x];
+#endif
+}
+
+/* One vector of columns, for the UP_X rows that start at `row` of all groups' rows. */
+INLINE void store_columns(Args a, const vec *phases, unsigned long row, idx column) {
+    const idx c = row / PHASES, phase_zy = row % PHASES / UP_X;
+    vec cells[UP_X + 1];
+    interleave(cells, phases, UP_X);
+    if (RUN % LANES == 0) {
+        UNROLLED for (int v = 0; v < UP_X; v++)
+            output(a, c, coarse_cell(column).t, output_cell(column, phase_zy) + v * LANES, LANES, cells[v]);
+        return;
+    }
+    cells[UP_X] = splat(0);
+    for (idx done = 0, length; done < MIN(LANES, COLUMNS - column); done += length) {
+        length = LANES % RUN == 0 ? RUN : MIN(LANES - done, RUN - (column + done) % RUN);
+        const idx t = coarse_cell(column + done).t, p = output_cell(column + done, phase_zy);
+        FOR_VECTORS(i, n, length * UP_X, output(a, c, t, p + i, n, load((float *)cells + done * UP_X + i, LANES)));
+    }
+}
+
+INLINE void compute_block(Args a, const float *staged, idx group, idx first, int rows, idx column) {
+    const float *weights = a.tensor[WEIGHTS] + group * GROUP_OUTPUTS * GROUP_INPUTS * KERNEL_Z * KERNEL_Y * KERNEL_X;
+    vec sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
+    ROLLED for (idx line = 0; line < GROUP_INPUTS * WINDOW; line++)
+        UNROLLED for (int row = 0; row < rows; row++) {
+            const float w = weight(weights, first + row, line);
+            UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++)
+                sums[row][v] += w * load(staged + line * LINE_PITCH + v * LANES, LANES);
+        }
+    /* A copy, so that a loop over the results does not keep the sums out of registers. */
+    vec results[BLOCK_ROWS / UP_X * BLOCK_VECTORS][UP_X];
+    UNROLLED for (int row = 0; row < rows; row++)
+        UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++) results[row / UP_X * BLOCK_VECTORS + v][row % UP_X] = sums[row][v];
+    RESULT_LOOP for (unsigned i = 0; i < rows / UP_X * BLOCK_VECTORS; i++) {
+        const idx at = column + i % BLOCK_VECTORS * LANES;
+        if (COLUMNS % (BLOCK_VECTORS * LANES) && at >= COLUMNS) continue;
+        store_columns(a, results[i], group * GROUP_OUTPUTS * PHASES + first + i / BLOCK_VECTORS * UP_X, at);
+    }
+}
+
+void run(const Args *args, idx task, float *scratch, double *partials) {
+    const Args a = *args;
+    const idx begin = first_column(task), end = COLUMNS % TILE_COLUMNS ? MIN(begin + TILE_COLUMNS, COLUMNS) : begin + TILE_COLUMNS;
+    const idx rest = SHARE * PHASES % BLOCK_ROWS;
+    for (idx c = first_channel(task); c < MIN(first_channel(task) + TILE_CHANNELS, CHANNELS); c += SHARE) {
+        const idx group = c / GROUP_OUTPUTS, first = c % GROUP_OUTPUTS * PHASES, last = first + SHARE * PHASES - rest;
+        stage_columns(a, scratch, scratch + GROUP_INPUTS * WINDOW * LINE_PITCH, group, begin, end);
+        ROLLED for (idx i = 0; i < end - begin; i += BLOCK_VECTORS * LANES) {
+            ROLLED for (idx row = first; row < last; row += BLOCK_ROWS)
+                compute_block(a, scratch + i, group, row, BLOCK_ROWS, begin + i);
+            if (rest) compute_block(a, scratch + i, group, last, rest, begin + i);
+        }
+    }
+    clear_tallies(partials, task);
+    for (idx column = begin, length; column < end; column += length) {
+        length = piece_length(column, end, RUN);
+        for (idx phase_zy = 0; phase_zy < UP_Z * UP_Y; phase_zy++)
+            tally(a, partials, task, coarse_cell(column).t, output_cell(column, phase_zy), length * UP_X);
+    }
+}

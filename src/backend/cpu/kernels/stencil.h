@@ -1,0 +1,99 @@
+/* Convolution with a stride of 1.
+ *
+ * A task stages one box of one group's input, with its halo, so the input's expression and padding
+ * are evaluated once for all taps. It then sweeps the box with a block of accumulators: BLOCK_CHANNELS
+ * output channels by BLOCK_Y rows by BLOCK_X vectors along x. */
+
+#include "rows.h"
+
+#define X_TILES DIV_CEIL(OUT_X, TILE_X)
+#define Y_TILES DIV_CEIL(OUT_Y, TILE_Y)
+#define Z_TILES DIV_CEIL(OUT_Z, TILE_Z)
+#define BOXES (X_TILES * Y_TILES * Z_TILES)
+#define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
+#define TAPS (KERNEL_Z * KERNEL_Y * KERNEL_X)
+#define REACH(axis) ((KERNEL_##axis - 1) * DILATION_##axis)
+
+INLINE idx first_channel(idx task) { return task / BOXES % CHANNEL_TILES * TILE_CHANNELS; }
+INLINE idx first_frame(idx task) { return task / BOXES / CHANNEL_TILES; }
+#include "tally.h"
+
+typedef struct { idx t, z, y, x, depth, height, width; } Box;
+
+INLINE Box box_of(idx task) {
+    Box box = {first_frame(task), task / (X_TILES * Y_TILES) % Z_TILES * TILE_Z, task / X_TILES % Y_TILES * TILE_Y,
+               task % X_TILES * TILE_X};
+    box.depth = OUT_Z % TILE_Z ? MIN(TILE_Z, OUT_Z - box.z) : TILE_Z;
+    box.height = OUT_Y % TILE_Y ? MIN(TILE_Y, OUT_Y - box.y) : TILE_Y;
+    box.width = OUT_X % TILE_X ? MIN(TILE_X, OUT_X - box.x) : TILE_X;
+    return box;
+}
+
+INLINE void stage_box(Args a, float *staged, idx group, Box box) {
+    for (idx i = 0; i < GROUP_INPUTS; i++)
+        for (idx z = 0; z < box.depth + REACH(Z); z++)
+            for (idx y = 0; y < box.height + REACH(Y); y++)
+                stage_row(a, staged + i * CHANNEL_PITCH + z * PLANE_PITCH + y * ROW_PITCH, group * GROUP_INPUTS + i,
+                          box.t, box.z + z - BEFORE_Z, box.y + y - BEFORE_Y, box.x - BEFORE_X, box.width + REACH(X));
+}
+
+/* A transposed convolution is this one with its taps reversed and its weights' channel axes swapped. */
+INLINE float weight(const float *weights, idx out, idx in, idx tap) {
+    return TRANSPOSED ? weights[(in * GROUP_OUTPUTS + out) * TAPS + TAPS - 1 - tap]
+                      : weights[(out * GROUP_INPUTS + in) * TAPS + tap];
+}
+
+/* Output channels first..first+channels of the group, at (z, y, x) within the box. */
+INLINE void compute_block(Args a, const float *staged, idx group, idx first, int channels, Box box, idx z, idx y, idx x) {
+    const float *weights = a.tensor[WEIGHTS] + group * GROUP_OUTPUTS * GROUP_INPUTS * TAPS;
+    vec sums[BLOCK_CHANNELS][BLOCK_Y][BLOCK_X] = {0};
+    ROLLED for (idx in = 0; in < GROUP_INPUTS; in++)
+        ROLLED for (idx kz = 0; kz < KERNEL_Z; kz++) {
+            const float *corner = staged + in * CHANNEL_PITCH + (z + kz * DILATION_Z) * PLANE_PITCH + y * ROW_PITCH + x;
+            /* With y innermost, neighbouring taps share the rows that they load. */
+            X_TAP_LOOP for (idx kx = 0; kx < KERNEL_X; kx++)
+                Y_TAP_LOOP for (idx ky = 0; ky < KERNEL_Y; ky++)
+                    UNROLLED for (int c = 0; c < channels; c++) {
+                        const float w = weight(weights, first + c, in, (kz * KERNEL_Y + ky) * KERNEL_X + kx);
+                        UNROLLED for (int row = 0; row < BLOCK_Y; row++)
+                            UNROLLED for (int v = 0; v < BLOCK_X; v++)
+                                sums[c][row][v] += w * load(corner + (row + ky * DILATION_Y) * ROW_PITCH
+                                                            + v * LANES + kx * DILATION_X, LANES);
+                    }
+        }
+    /* A copy, so that a loop over the results does not keep the sums out of registers. */
+    vec results[BLOCK_CHANNELS * BLOCK_Y * BLOCK_X];
+    UNROLLED for (int i = 0; i < channels * BLOCK_Y * BLOCK_X; i++)
+        results[i] = sums[i / (BLOCK_Y * BLOCK_X)][i / BLOCK_X % BLOCK_Y][i % BLOCK_X];
+    RESULT_LOOP for (unsigned i = 0; i < channels * BLOCK_Y * BLOCK_X; i++) {
+        const idx row = y + i / BLOCK_X % BLOCK_Y, column = x + i % BLOCK_X * LANES;
+        if ((OUT_Y % BLOCK_Y && row >= box.height) || (OUT_X % (BLOCK_X * LANES) && column >= box.width)) continue;
+        output(a, group * GROUP_OUTPUTS + first + i / (BLOCK_Y * BLOCK_X), box.t,
+               ((box.z + z) * OUT_Y + box.y + row) * OUT_X + box.x + column,
+               OUT_X % LANES ? MIN(LANES, box.width - column) : LANES, results[i]);
+    }
+}
+
+void run(const Args *args, idx task, float *scratch, double *partials) {
+    const Args a = *args;
+    const Box box = box_of(task);
+    /* Offset so that the cells inside the halo are aligned. */
+    float *staged = scratch + ROUND_UP(BEFORE_X, LANES) - BEFORE_X;
+    const idx first = first_channel(task), rest = GROUP_OUTPUTS % BLOCK_CHANNELS;
+    for (idx group = first / GROUP_OUTPUTS; group < MIN(first + TILE_CHANNELS, CHANNELS) / GROUP_OUTPUTS; group++) {
+        stage_box(a, staged, group, box);
+        for (idx z = 0; z < box.depth; z++)
+            for (idx y = 0; y < box.height; y += BLOCK_Y)
+                ROLLED for (idx x = 0; x < box.width; x += BLOCK_X * LANES) {
+                    ROLLED for (idx c = 0; c < GROUP_OUTPUTS - rest; c += BLOCK_CHANNELS)
+                        compute_block(a, staged, group, c, BLOCK_CHANNELS, box, z, y, x);
+                    if (rest) compute_block(a, staged, group, GROUP_OUTPUTS - rest, rest, box, z, y, x);
+                }
+    }
+    clear_tallies(partials, task);
+    /* The box's cells, in spans as long as they are contiguous. */
+    const idx rows = X_TILES == 1 ? box.height : 1, planes = X_TILES * Y_TILES == 1 ? box.depth : 1;
+    for (idx z = 0; z < box.depth; z += planes)
+        for (idx y = 0; y < box.height; y += rows)
+            tally(a, partials, task, box.t, ((box.z + z) * OUT_Y + box.y + y) * OUT_X + box.x, planes * rows * box.width);
+}

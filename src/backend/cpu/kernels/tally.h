@@ -1,0 +1,84 @@
+/* Statistics over whole frames, gathered from each tile while it is in the cache.
+ *
+ * A tile adds up its values in floats, as distances from a pivot near their mean, so that a large
+ * mean costs no precision. It leaves the sum and the sum of squares as doubles in its own part of
+ * `partials`. `finish` adds those in the order of the tasks, whichever threads ran them.
+ *
+ * The including kernel defines first_channel(task) and first_frame(task). A tile has at most
+ * TILE_CHANNELS channels and TILE_FRAMES frames, and keeps sums for each UNIT channels. */
+
+#if TALLIES == 0
+INLINE void clear_tallies(double *partials, idx task) {}
+INLINE void tally(Args a, double *partials, idx task, idx t, idx p, idx length) {}
+#else
+
+#define UNITS (TILE_CHANNELS / UNIT)
+#define TASK_PARTIALS (TALLIES * TILE_FRAMES * UNITS * 2)
+
+enum { SUM, MEAN, INVERSE_DEVIATION };
+static const struct { int tally, kind, arg; idx groups, frames; double eps; } statistics[] = {STATISTICS};
+static const int needs_squares[TALLIES] = {NEEDS_SQUARES};
+
+INLINE idx partial_index(idx task, int which, idx frame, idx unit) {
+    return task * TASK_PARTIALS + ((which * TILE_FRAMES + frame) * UNITS + unit) * 2;
+}
+
+INLINE void clear_tallies(double *partials, idx task) {
+    for (idx i = 0; i < TASK_PARTIALS; i++) partials[task * TASK_PARTIALS + i] = 0;
+}
+
+INLINE void tally_unit(Args a, double *sums, int which, idx first, idx t, idx p, idx length) {
+    const int sampled = MIN(length, LANES);
+    const float pivot = sum_lanes(keep(tallied(a, which, first, t, p, sampled), sampled)) / sampled;
+    /* Two chains, to hide the latency of an addition. */
+    vec sum[2] = {0}, squares[2] = {0};
+    for (idx c = first; c < first + UNIT; c++) {
+        FOR_VECTORS(i, n, length, {
+            const vec distance = keep(tallied(a, which, c, t, p + i, n) - pivot, n);
+            const vec next_sum = sum[0] + distance, next_squares = squares[0] + distance * distance;
+            sum[0] = sum[1], squares[0] = squares[1];
+            sum[1] = next_sum, squares[1] = next_squares;
+        });
+    }
+    const double distances = sum_lanes(sum[0] + sum[1]), shift = (double)pivot * (UNIT * length);
+    sums[0] += shift + distances;
+    if (needs_squares[which]) sums[1] += sum_lanes(squares[0] + squares[1]) + pivot * (shift + 2 * distances);
+}
+
+/* Takes in cells p..p+length of frame t, for all of the tile's channels. */
+INLINE void tally(Args a, double *partials, idx task, idx t, idx p, idx length) {
+    const idx first = first_channel(task), units = MIN(TILE_CHANNELS, CHANNELS - first) / UNIT;
+    for (idx unit = 0; unit < units; unit++) {
+        UNROLLED for (int which = 0; which < TALLIES; which++) {
+            double *sums = partials + partial_index(task, which, t - first_frame(task), unit);
+            tally_unit(a, sums, which, first + unit * UNIT, t, p, length);
+        }
+    }
+}
+
+void finish(const Args *args, const double *partials, double *totals) {
+    ROLLED for (int s = 0; s < (int)(sizeof statistics / sizeof *statistics); s++) {
+        const idx groups = statistics[s].groups, frames = statistics[s].frames, group_units = CHANNELS / UNIT / groups;
+        for (idx i = 0; i < groups * frames * 2; i++) totals[i] = 0;
+        for (idx task = 0; task < TASKS; task++) {
+            const idx t0 = first_frame(task), unit0 = first_channel(task) / UNIT;
+            for (idx frame = 0; frame < MIN(TILE_FRAMES, FRAMES - t0); frame++) {
+                idx group = unit0 / group_units, within = unit0 % group_units;
+                for (idx unit = 0; unit < MIN(UNITS, CHANNELS / UNIT - unit0); unit++) {
+                    const double *sums = partials + partial_index(task, statistics[s].tally, frame, unit);
+                    double *total = totals + (group * frames + (frames > 1 ? t0 + frame : 0)) * 2;
+                    total[0] += sums[0], total[1] += sums[1];
+                    if (++within == group_units) group++, within = 0;
+                }
+            }
+        }
+        const double count = (double)CHANNELS * FRAMES * CELLS / (groups * frames);
+        for (idx i = 0; i < groups * frames; i++) {
+            const double mean = totals[2 * i] / count, variance = totals[2 * i + 1] / count - mean * mean;
+            args->tensor[statistics[s].arg][i] = statistics[s].kind == SUM ? totals[2 * i]
+                : statistics[s].kind == MEAN ? mean
+                : 1 / __builtin_sqrt((variance < 0 ? 0 : variance) + statistics[s].eps);
+        }
+    }
+}
+#endif

@@ -1,0 +1,13 @@
+//! The CPU back end: C with vector extensions, specialised to the shapes and built by the system's compiler.
+
+mod emit;
+mod isa;
+mod product;
+mod program;
+mod source;
+mod stencil;
+mod toolchain;
+
+pub use emit::emit;
+pub use isa::Isa;
+pub use program::{Program, Workspace};

@@ -1,0 +1,128 @@
+//! Renders a plan's expressions as C, for any device.
+//!
+//! The text is in terms of the kernel's arguments `a`, a channel `c`, a frame `t`, a cell `p` and a
+//! count of lanes `n`. A device's header gives meaning to `load`, `splat` and the `f_` functions.
+//! Nothing that a user wrote, but numbers, reaches it.
+
+use itertools::Itertools;
+
+use crate::graph::op::Op;
+use crate::graph::plan::{Expr, Kernel, TensorId, Term};
+use crate::graph::shape::{CHANNEL, SPACE, Shape};
+
+/// The tensors passed to a kernel. Numbering them by first use makes like kernels the same text.
+pub struct Args(pub Vec<TensorId>);
+
+impl Args {
+    pub fn of(kernel: &Kernel) -> Args {
+        Args(kernel.tensors().into_iter().unique().collect())
+    }
+
+    pub fn index(&self, tensor: TensorId) -> usize {
+        self.0.iter().position(|&arg| arg == tensor).expect("a kernel's arguments are all that it touches")
+    }
+
+    pub fn render(&self, expr: &Expr) -> String {
+        Renderer { args: self, domain: expr.shape }.expr(expr, &At::origin())
+    }
+
+    /// The address of position (c, t, p) of a tensor.
+    pub fn address(&self, tensor: TensorId, shape: Shape) -> String {
+        format!("a.tensor[{}] + {} + p", self.index(tensor), At::origin().offset(shape))
+    }
+}
+
+pub fn float(value: f32) -> String {
+    match value {
+        value if value.is_finite() => format!("{value:e}f"),
+        value if value.is_nan() => "(0.0f / 0.0f)".into(),
+        value => format!("({:.1}f / 0.0f)", value.signum()),
+    }
+}
+
+/// A channel and a frame, as C.
+#[derive(Clone)]
+struct At([String; 2]);
+
+impl At {
+    fn origin() -> At {
+        At(["c".into(), "t".into()])
+    }
+
+    fn map(&self, axis: usize, operator: char, amount: usize) -> At {
+        let mut at = self.clone();
+        let neutral = match operator {
+            '/' => amount == 1,
+            '%' => false,
+            _ => amount == 0,
+        };
+        if !neutral {
+            let cast = if matches!(operator, '/' | '%') { "(unsigned)" } else { "" };
+            at.0[axis] = format!("({cast}{} {operator} {amount}L)", self.0[axis]);
+        }
+        at
+    }
+
+    fn offset(&self, shape: Shape) -> String {
+        let steps = [shape.positions(), shape.cells()];
+        let terms = (0..2).filter(|&axis| shape[axis] > 1).map(|axis| match steps[axis] {
+            1 => self.0[axis].clone(),
+            step => format!("{} * {step}L", self.0[axis]),
+        });
+        terms.pad_using(1, |_| "0".into()).join(" + ")
+    }
+}
+
+struct Renderer<'a> {
+    args: &'a Args,
+    /// The shape whose cells `p` counts.
+    domain: Shape,
+}
+
+impl Renderer<'_> {
+    fn expr(&self, expr: &Expr, at: &At) -> String {
+        let (op, operands) = match &expr.term {
+            Term::Load(tensor) => return self.load(*tensor, expr.shape, at),
+            Term::Computed => return "computed".into(),
+            Term::Apply(op, operands) => (op, operands),
+        };
+        let stretched = |operand: &Expr| {
+            self.expr(operand, &at.map(CHANNEL, '/', expr.shape.channels() / operand.shape.channels()))
+        };
+        match op {
+            Op::Constant(value) => format!("splat({})", float(value.get())),
+            Op::Faces(marked) => {
+                let axes = (SPACE..5).filter(|axis| marked[axis - SPACE]);
+                let mut faces =
+                    axes.map(|axis| format!("on_face(p, {}, {})", self.domain.around(axis)[2], expr.shape[axis]));
+                format!("indicator({})", faces.join(" | "))
+            }
+            Op::Binary(op) if op.is_infix() => {
+                format!("({} {} {})", stretched(&operands[0]), op.symbol(), stretched(&operands[1]))
+            }
+            Op::Binary(op) => format!("f_{}({})", op.symbol(), operands.iter().map(stretched).join(", ")),
+            Op::Unary(op) => format!("f_{}({})", op.name(), stretched(&operands[0])),
+            Op::Tile => self.expr(&operands[0], &at.map(CHANNEL, '%', operands[0].shape.channels())),
+            Op::Slice { axis, start } => self.expr(&operands[0], &at.map(*axis, '+', *start)),
+            Op::Concat { axis } => {
+                let split = operands[0].shape[*axis];
+                let (front, back) = (self.expr(&operands[0], at), self.expr(&operands[1], &at.map(*axis, '-', split)));
+                format!("({} < {split} ? {front} : {back})", at.0[*axis])
+            }
+            _ => stretched(&operands[0]),
+        }
+    }
+
+    fn load(&self, tensor: TensorId, shape: Shape, at: &At) -> String {
+        let (base, offset) = (format!("a.tensor[{}]", self.args.index(tensor)), at.offset(shape));
+        if shape.cells() == 1 {
+            return format!("splat({base}[{offset}])");
+        }
+        if shape.grid() == self.domain.grid() {
+            return format!("load({base} + {offset} + p, n)");
+        }
+        let [_, ny, nx] = self.domain.grid();
+        let steps = (SPACE..5).map(|axis| if shape[axis] == 1 { 0 } else { shape.around(axis)[2] }).join(", ");
+        format!("load_stretched({base} + {offset}, p, n, {ny}, {nx}, {steps})")
+    }
+}

@@ -1,0 +1,257 @@
+//! The fused kernels, judged by Luminal's stock primitives and by mathematics.
+
+use itertools::Itertools;
+use luminal::prelude::Tensor;
+use proptest::prelude::*;
+
+use super::cpu::{Isa, Program};
+use crate::graph::ir::Ir;
+use crate::graph::op::{Op, Port};
+use crate::graph::primitives::whole;
+use crate::model::Lowered;
+use crate::testing::{assert_close, domain, noise, relative_error, seeded, spec, specs};
+use crate::{Domain, Spec};
+
+struct Inputs {
+    u: Vec<f32>,
+    theta: Vec<f32>,
+    learned: Vec<Vec<f32>>,
+}
+
+impl Inputs {
+    fn random(spec: &Spec, domain: &Domain) -> Inputs {
+        let operator = spec.operator(domain).unwrap();
+        let bounds = operator.layout.0.iter().flat_map(|slice| slice.range().map(|_| slice.bound));
+        let theta =
+            noise(operator.layout.len(), 1).into_iter().zip(bounds).map(|(value, bound)| 1.5 * value * bound).collect();
+        let learned = operator
+            .network
+            .weights
+            .iter()
+            .zip(2..)
+            .map(|(weight, seed)| noise(weight.len(), seed).iter().map(|w| 0.3 * w).collect());
+        Inputs { u: noise(domain.state_len(), 0), theta, learned: learned.collect() }
+    }
+
+    fn slots(&self) -> [&[f32]; 3] {
+        [&self.u, &self.theta, &[0.25]]
+    }
+
+    fn weights(&self) -> Vec<&[f32]> {
+        self.learned.iter().map(Vec::as_slice).collect()
+    }
+
+    fn fused(&self, spec: &Spec, domain: &Domain, isa: Isa) -> Vec<f32> {
+        let program = Program::new(&Lowered::new(spec.operator(domain).unwrap().network).unwrap().plan, isa).unwrap();
+        let mut du = vec![f32::NAN; self.u.len()];
+        program.run(&self.slots(), &self.weights(), &mut [&mut du], &mut program.workspace().unwrap(), true).unwrap();
+        du
+    }
+
+    /// Before any pass, so that the passes are judged too.
+    fn stock(&self, spec: &Spec, domain: &Domain) -> Vec<f32> {
+        let mut network = spec.operator(domain).unwrap().network;
+        network.graph.output(network.result, Port::whole(0));
+        whole::evaluate(network.graph, &self.slots(), &self.weights()).remove(0)
+    }
+}
+
+#[track_caller]
+fn agrees_with_stock(text: &str, domain: &Domain) {
+    let spec = spec(text);
+    let inputs = Inputs::random(&spec, domain);
+    let want = inputs.stock(&spec, domain);
+    for isa in Isa::available() {
+        assert_close(&inputs.fused(&spec, domain, isa), &want, 1e-5);
+    }
+}
+
+fn rate(text: &str, domain: &Domain, u: &[f32]) -> Vec<f32> {
+    spec(text).compile(domain).unwrap().rate(&[], u).unwrap()
+}
+
+proptest! {
+    #![proptest_config(seeded(48))]
+
+    #[test]
+    fn random_specs_agree_with_stock_luminal(case in specs::cases(false), isa in prop::sample::select(Isa::available())) {
+        let spec = spec(&case.text);
+        let inputs = Inputs::random(&spec, &case.domain);
+        let error = relative_error(&inputs.fused(&spec, &case.domain, isa), &inputs.stock(&spec, &case.domain));
+        prop_assert!(error < 2e-5, "relative error {error:.1e}");
+    }
+}
+
+proptest! {
+    #![proptest_config(seeded(5))]
+
+    #[test]
+    fn periodic_operators_commute_with_shifts_by_their_stride(
+        depth in 0..=2usize,
+        blocks in prop::collection::vec(2..=5usize, 1..=3),
+        shifts in prop::array::uniform3(0..5usize),
+    ) {
+        let grid = blocks.iter().map(|blocks| blocks << depth).collect_vec();
+        let spec = Spec::shipped("disco").unwrap().set("depth", depth).unwrap().set("width", 4).unwrap();
+        let operator = spec.compile(&domain(&grid, 2, "p")).unwrap();
+        let shifted = |values: &[f32]| {
+            let mut values = values.to_vec();
+            for axis in 0..grid.len() {
+                let inner: usize = grid[axis + 1..].iter().product();
+                values.chunks_mut(grid[axis] * inner).for_each(|line| line.rotate_right((shifts[axis] << depth) % grid[axis] * inner));
+            }
+            values
+        };
+        let (theta, u) = (operator.random_theta(1), noise(2 * grid.iter().product::<usize>(), 2));
+        let error = relative_error(&operator.rate(&theta, &shifted(&u)).unwrap(), &shifted(&operator.rate(&theta, &u).unwrap()));
+        prop_assert!(error < 1e-5, "relative error {error:.1e}");
+    }
+}
+
+#[test]
+fn the_papers_operator_agrees_with_stock_luminal() {
+    let text =
+        include_str!("../../operators/disco.disco").replace("width = 8", "width = 4").replace("depth = 4", "depth = 1");
+    agrees_with_stock(&text, &domain(&[6, 8], 2, "pw"));
+}
+
+#[test]
+fn tiling_never_changes_meaning() {
+    let text = "operator(u) {
+        u |> conv(2, dilation: 2) |> group_norm(1) |> conv(2, kernel: 4, stride: 2, padding: edge) |> group_norm(2)
+          |> conv_transpose(1, kernel: 3, stride: 2, padding: zero) |> group_norm(1)
+    }";
+    agrees_with_stock(text, &domain(&[2300], 1, "p"));
+    agrees_with_stock(text, &domain(&[6, 300], 1, "w"));
+    agrees_with_stock("operator(u) { u |> conv(1) |> group_norm(1) }", &domain(&[70, 130], 1, "pw"));
+    agrees_with_stock("operator(u) { u |> conv(1) |> group_norm(1) }", &domain(&[19, 21, 5], 1, "wpw"));
+}
+
+#[test]
+fn a_folded_embedding_keeps_its_meaning_at_zero_padding() {
+    let text = "operator(u) { u |> embed_fields(24, bank: 5) |> conv(fields, padding: zero) }";
+    let (spec, domain) = (spec(text), domain(&[8, 12], 2, "w"));
+    let graph = Lowered::new(spec.operator(&domain).unwrap().network).unwrap().network.graph;
+    assert!(graph.order().iter().any(|&id| matches!(graph.node(id).op, Op::Contract(_))));
+    agrees_with_stock(text, &domain);
+}
+
+#[test]
+fn attention_covers_long_and_wide_axes() {
+    let text = "operator(u) { u |> linear(10) |> attention(space[0], buckets: 8) |> attention(space[1], buckets: 8) |> linear(1) }";
+    agrees_with_stock(text, &domain(&[3, 19], 1, "w"));
+}
+
+#[test]
+fn luminal_can_execute_the_coarse_graph_itself() {
+    let (spec, domain) = (spec("operator(u) { u |> conv(3) |> gelu |> conv(1) }"), domain(&[9], 1, "w"));
+    let (inputs, mut network) = (Inputs::random(&spec, &domain), spec.operator(&domain).unwrap().network);
+    for id in network.graph.order() {
+        if let Op::Input(port) = network.graph.node(id).op {
+            let values = inputs.slots()[port.slot][port.offset..][..network.graph.shape(id).len()].to_vec();
+            network.graph.set_tensor(id, 0, Tensor::new(values));
+        }
+    }
+    network.graph.keep_tensors(network.result);
+    network.graph.execute();
+    let result = network.graph.get_tensor(network.result, 0).unwrap();
+    assert_close(
+        result.data.as_any().downcast_ref::<Vec<f32>>().unwrap(),
+        &inputs.fused(&spec, &domain, Isa::Baseline),
+        1e-5,
+    );
+}
+
+#[test]
+fn each_padding_extends_an_axis_as_documented() {
+    let u = [1.0, 2.0, 3.0, 4.0, 5.0];
+    let ends = |padding: &str, boundary| {
+        let tap = |taps| {
+            rate(
+                &format!("operator(u) {{ conv(u, 1, 5, padding: {padding}, weights: {taps}) }}"),
+                &domain(&[5], 1, boundary),
+                &u,
+            )
+        };
+        [&tap("[1, 0, 0, 0, 0]")[..2], &tap("[0, 0, 0, 0, 1]")[3..]].concat()
+    };
+    assert_eq!(ends("wrap", "w"), [4.0, 5.0, 1.0, 2.0]);
+    assert_eq!(ends("reflect", "p"), [3.0, 2.0, 4.0, 3.0]);
+    assert_eq!(ends("edge", "p"), [1.0, 1.0, 5.0, 5.0]);
+    assert_eq!(ends("zero", "p"), [0.0; 4]);
+    assert_eq!((ends("auto", "p"), ends("auto", "w")), (ends("wrap", "w"), ends("reflect", "p")));
+}
+
+#[test]
+fn a_transposed_convolution_is_the_adjoint_of_its_convolution() {
+    let (domain, x, y) = (domain(&[12], 1, "p"), noise(12, 1), noise(12, 2));
+    for (taps, padding) in itertools::iproduct!(["[1, -2, 3]", "[1, -2, 3, 5]"], ["wrap", "zero"]) {
+        let layer = format!("1, {}, 2, padding: {padding}, weights: {taps}", taps.split(',').count());
+        let text = format!("operator(u) {{ u |> conv({layer}) |> conv_transpose({layer}) }}");
+        let dot = |a: &[f32], b: &[f32]| rate(&text, &domain, a).iter().zip(b).map(|(a, b)| a * b).sum::<f32>();
+        assert_close(&[dot(&x, &y)], &[dot(&y, &x)], 1e-5);
+    }
+}
+
+#[test]
+fn functions_are_accurate_over_their_range() {
+    let u = (-4000..=4000).map(|i| i as f32 / 400.0).chain([1e-6, -1e-20, 60.0, -60.0, 88.0]).collect_vec();
+    let gelu = |x: f64| 0.5 * x * libm::erfc(-x / 2f64.sqrt());
+    // Error is allowed in proportion to the result, or for GELU to its argument.
+    let functions: [(&str, &dyn Fn(f64) -> f64, f64); 4] = [
+        ("exp", &f64::exp, 3e-7),
+        ("tanh", &f64::tanh, 4e-7),
+        ("sigmoid", &|x| 1.0 / (1.0 + (-x).exp()), 4e-7),
+        ("gelu", &gelu, 1.5e-6),
+    ];
+    for (name, exact, tolerance) in functions {
+        for (&x, got) in u.iter().zip(rate(&format!("operator(u) {{ {name}(u) }}"), &domain(&[u.len()], 1, "w"), &u)) {
+            let (want, x) = (exact(x.into()), f64::from(x));
+            let scale = if name == "gelu" { x } else { want }.abs();
+            assert!((f64::from(got) - want).abs() <= tolerance * scale, "{name}({x}) = {got}, not {want}");
+        }
+    }
+}
+
+#[test]
+fn no_function_hides_a_nan() {
+    for name in ["exp", "tanh", "sigmoid", "gelu", "relu", "softplus", "elu"] {
+        let du = rate(&format!("operator(u) {{ {name}(u) }}"), &domain(&[2], 1, "w"), &[f32::NAN, -f32::NAN]);
+        assert!(du.iter().all(|value| value.is_nan()), "{name} gives {du:?}");
+    }
+}
+
+#[test]
+fn a_large_mean_costs_a_norm_no_precision() {
+    // Multiples of 1/64 with a mean of zero, so that adding 4096 is exact.
+    let half = noise(4096, 3).iter().map(|value| (64.0 * value).round() / 64.0).collect_vec();
+    let u = half.iter().copied().chain(half.iter().map(|value| -value)).collect_vec();
+    let raised = u.iter().map(|value| value + 4096.0).collect_vec();
+    for (text, fields) in [("operator(u) { group_norm(u, 1) }", 1), ("operator(u) { normalize(u, channel) }", 2)] {
+        let domain = domain(&[64 / fields, 128], fields, "w");
+        assert_close(&rate(text, &domain, &raised), &rate(text, &domain, &u), 1e-6);
+    }
+}
+
+#[test]
+fn results_depend_on_neither_batch_nor_threads() {
+    let domain = domain(&[64, 96], 2, "wp");
+    let operator =
+        Spec::shipped("disco").unwrap().set("depth", 1).unwrap().set("max_steps", 3).unwrap().compile(&domain).unwrap();
+    let (theta, u) = ([1, 2, 3].map(|seed| operator.random_theta(seed)), noise(3 * domain.state_len(), 4));
+    let stepped = |threads, theta: &[f32], u: &[f32]| {
+        let mut u = u.to_vec();
+        rayon::ThreadPoolBuilder::new()
+            .num_threads(threads)
+            .build()
+            .unwrap()
+            .install(|| operator.step(theta, &mut u))
+            .unwrap();
+        u
+    };
+    let alone =
+        theta.iter().zip(u.chunks(domain.state_len())).flat_map(|(theta, u)| stepped(1, theta, u)).collect_vec();
+    for threads in [1, 2, 5] {
+        assert!(stepped(threads, &theta.concat(), &u) == alone, "{threads} threads");
+    }
+}

@@ -1,0 +1,182 @@
+//! `discoc compile`.
+
+use std::fmt::Write as _;
+use std::io::Write as _;
+use std::path::PathBuf;
+use std::time::Instant;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::Report;
+use super::options::{Common, Device, Shape};
+use super::print::{metric, notice, table};
+use crate::backend::cpu::{self, Isa};
+use crate::files::{Context, write_atomically};
+use crate::graph::describe;
+use crate::graph::weights::{Depends, Layout};
+use crate::lang::{Discovery, OperatorNetwork};
+use crate::model::{Compiled, Lowered, Part};
+use crate::text::{count, grouped};
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file, or the name of a shipped spec
+    spec: PathBuf,
+    #[arg(long, value_enum, default_value = "cpu")]
+    target: Device,
+    /// The network to build, show in full and emit
+    #[arg(long, value_enum, default_value = "operator")]
+    network: Part,
+    /// Print these in place of the summary or, with --out, write them as files
+    #[arg(long, value_enum, value_delimiter = ',')]
+    emit: Vec<Emit>,
+    /// The folder for emitted files; without --emit, all are written
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    #[command(flatten)]
+    shape: Shape,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum Emit {
+    /// The slices of θ, as JSON
+    Layout,
+    /// The Luminal graph, a node to a line
+    Graph,
+    /// The same for Graphviz
+    Dot,
+    /// Each kernel's C
+    Source,
+}
+
+pub fn run(args: Args, common: &Common) -> Result<Report> {
+    args.target.require()?;
+    let (start, spec, domain) = (Instant::now(), common.spec(&args.spec)?, args.shape.domain()?);
+    let (operator, discovery) = match spec.networks(&domain) {
+        // The operator is of use alone, on grids that are too small or too odd for the hypernetwork.
+        Err(Error::Spec(faults)) if faults.concern_only_the_grid() && args.network == Part::Operator => {
+            let (operator, roomy) = (spec.operator(&domain)?, spec.roomy(&domain)?);
+            notice(format!(
+                "the hypernetwork does not fit this grid; its figures are for {}",
+                roomy.grid.iter().join("x")
+            ));
+            (operator, spec.networks(&roomy)?.1)
+        }
+        networks => networks?,
+    };
+    let OperatorNetwork { network, layout, solver } = operator;
+    let mut parts = vec![(Part::Operator, Lowered::new(network)?)];
+    if let Some(Discovery { hypernetwork, head, .. }) = discovery {
+        parts.extend([(Part::Hypernetwork, Lowered::new(hypernetwork)?), (Part::Head, Lowered::new(head)?)]);
+    }
+    let Some((_, shown)) = parts.iter().find(|(part, _)| *part == args.network) else {
+        return Err(Error::Invalid(format!("{} has no {}", spec.name(), args.network.name())));
+    };
+    let (program, isa) = (Compiled::new(&shown.plan)?.program, Isa::chosen()?);
+    let seconds = start.elapsed().as_secs_f64();
+
+    let learned: usize = parts.iter().map(|(_, lowered)| lowered.network.learned()).sum();
+    let mut text = format!("{} on {domain}\n\n{}", spec.name(), details(shown, &layout));
+    let totals = parts.iter().map(|(part, Lowered { network, plan })| {
+        let work = [metric(plan.flops() as f64, "FLOP"), metric(4.0 * plan.workspace as f64, "B")];
+        [part.name().into(), grouped(network.learned()), plan.kernels.len().to_string()]
+            .into_iter()
+            .chain(work)
+            .collect()
+    });
+    text += &table(&["for one sample", ">learned", ">kernels", ">work", ">memory"], totals);
+    let steps = solver
+        .fixed_steps()
+        .map_or(format!("adaptive, at most {} steps", solver.max_steps), |steps| count(steps, "step"));
+    _ = writeln!(
+        text,
+        "\nθ: {}; learned weights: {}; solver: {}, {steps}",
+        count(layout.len(), "value"),
+        grouped(learned),
+        solver.method.name
+    );
+    let (built, cached) = (count(program.built, "kernel"), program.distinct - program.built);
+    _ = writeln!(text, "built {built} for {} and found {cached} in the cache, in {seconds:.2} s", isa.name());
+
+    let networks = parts.iter().map(|(part, Lowered { network, plan })| {
+        let figures = json!({"learned": network.learned(), "flops": plan.flops(), "kernels": plan.kernels.len(), "workspace_bytes": 4 * plan.workspace});
+        (part.name().to_owned(), figures)
+    });
+    let operator = &parts[0].1.plan;
+    let mut json = json!({
+        "theta": layout.len(), "learned": learned, "flops": operator.flops(), "kernels": operator.kernels.len(),
+        "layout": layout, "networks": serde_json::Map::from_iter(networks), "built": program.built, "seconds": seconds,
+    });
+
+    let everything = [Emit::Layout, Emit::Graph, Emit::Dot, Emit::Source];
+    let kinds = if args.emit.is_empty() && args.out.is_some() { &everything[..] } else { &args.emit };
+    let files = kinds.iter().flat_map(|&kind| emit(kind, args.network, shown, &layout, isa)).collect_vec();
+    if let Some(folder) = &args.out {
+        for (name, content) in &files {
+            let path = folder.join(name);
+            write_atomically(&path, |file| file.write_all(content.as_bytes()).at(&path))?;
+        }
+        _ = writeln!(text, "wrote {} in {}", count(files.len(), "file"), folder.display());
+    } else if !files.is_empty() {
+        text = files.iter().map(|(_, content)| content).join("\n");
+        json["emitted"] = files.into_iter().collect();
+    }
+    Ok(Report::new(text, json))
+}
+
+/// Tables of a network's layers, the slices of θ, and the network's kernels.
+fn details(Lowered { network, plan }: &Lowered, layout: &Layout) -> String {
+    let work = |flops: u64| if flops == 0 { String::new() } else { metric(flops as f64, "FLOP") };
+    let layers = network.layers.iter().map(|layer| {
+        vec![
+            layer.name.to_string(),
+            layer.kind.clone(),
+            format!("{:?}", layer.output),
+            grouped(layer.weights),
+            work(layer.flops),
+        ]
+    });
+    let slices = layout.0.iter().map(|slice| {
+        let shared = match slice.depends {
+            Depends::Nothing => "all systems",
+            Depends::Rank => "systems of one rank",
+            Depends::System => "one system",
+        };
+        vec![slice.name.clone(), format!("{:?}", slice.shape), grouped(slice.offset), shared.into()]
+    });
+    let kernels = plan.kernels.iter().map(|kernel| vec![kernel.name.to_string(), describe::formula(plan, kernel)]);
+    let tables = [
+        table(&["layer", "kind", "output", ">weights", ">work"], layers),
+        table(&["θ slice", "shape", ">offset", "same shape for"], slices),
+        table(&["kernel", "fuses"], kernels),
+    ];
+    tables.iter().filter(|table| table.lines().count() > 1).map(|table| format!("{table}\n")).join("")
+}
+
+/// File names and contents.
+fn emit(
+    kind: Emit,
+    part: Part,
+    Lowered { network, plan }: &Lowered,
+    layout: &Layout,
+    isa: Isa,
+) -> Vec<(String, String)> {
+    let part = part.name();
+    match kind {
+        Emit::Layout => vec![("layout.json".into(), format!("{:#}\n", json!(layout)))],
+        Emit::Graph => vec![(format!("{part}.graph"), describe::listing(&network.graph))],
+        Emit::Dot => vec![(format!("{part}.dot"), describe::dot(&network.graph, part))],
+        Emit::Source => {
+            // Names are identifiers joined by dots, so they cannot end a comment.
+            let source =
+                |kernel| format!("// {}\n{}", describe::formula(plan, kernel), cpu::emit(plan, kernel, isa).text);
+            plan.kernels
+                .iter()
+                .enumerate()
+                .map(|(index, kernel)| (format!("{part}_{index:03}.c"), source(kernel)))
+                .collect()
+        }
+    }
+}

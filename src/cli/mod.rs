@@ -1,0 +1,90 @@
+//! The `discoc` command: arguments and printing.
+
+mod apply;
+mod bench;
+mod check;
+mod compile;
+mod import;
+mod options;
+mod predict;
+mod print;
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use clap::Parser;
+
+use crate::{Error, Result};
+use options::Common;
+
+/// A language and compiler for neural PDE operators.
+#[derive(Parser)]
+#[command(name = "discoc", version)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    common: Common,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Report every error in specs
+    Check(check::Args),
+    /// Build a spec's operator, and show its layers, sizes, work, memory and fused kernels
+    Compile(compile::Args),
+    /// Run a spec's operator on your own θ and states
+    Apply(apply::Args),
+    /// Time a spec on random values
+    Bench(bench::Args),
+    /// Turn a checkpoint from the DISCO authors' code into a model
+    Import(import::Args),
+    /// Predict the frames that follow a context
+    Predict(predict::Args),
+}
+
+/// What a command has to say, for people and for programs.
+struct Report {
+    text: String,
+    json: serde_json::Value,
+    failed: bool,
+}
+
+impl Report {
+    fn new(text: String, json: serde_json::Value) -> Report {
+        Report { text, json, failed: false }
+    }
+}
+
+/// Runs the command line.
+pub fn main() -> ExitCode {
+    let Cli { command, common } = Cli::parse();
+    let report = match common.in_thread_pool(|| run(command, &common)) {
+        Ok(report) => report,
+        Err(fault) => {
+            print::error(&fault);
+            return ExitCode::FAILURE;
+        }
+    };
+    let mut stdout = std::io::stdout().lock();
+    let printed = if common.json { writeln!(stdout, "{:#}", report.json) } else { write!(stdout, "{}", report.text) };
+    match printed.and_then(|()| stdout.flush()) {
+        Err(fault) if fault.kind() != std::io::ErrorKind::BrokenPipe => {
+            print::error(&Error::file("standard output", fault));
+            ExitCode::FAILURE
+        }
+        _ => ExitCode::from(u8::from(report.failed)),
+    }
+}
+
+fn run(command: Command, common: &Common) -> Result<Report> {
+    common.device.require()?;
+    match command {
+        Command::Check(args) => check::run(args, common),
+        Command::Compile(args) => compile::run(args, common),
+        Command::Apply(args) => apply::run(args, common),
+        Command::Bench(args) => bench::run(args, common),
+        Command::Import(args) => import::run(args, common),
+        Command::Predict(args) => predict::run(args, common),
+    }
+}

@@ -1,0 +1,95 @@
+//! `discoc predict`.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::options::{Common, Indices, indices, keep_inputs, open};
+use super::{Report, print};
+use crate::data::Dataset;
+use crate::lang::Spec;
+use crate::model::{Model, System};
+use crate::study::forecast::{Outcome, Request, forecast};
+use crate::study::matching;
+use crate::text::count;
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A model, or a spec that has no weights to learn
+    model: PathBuf,
+    /// An HDF5 file in one of PDEBench's layouts or The Well's
+    data: PathBuf,
+    /// Which of the model's systems the data is [default: the one whose fields it has]
+    #[arg(long, value_name = "NAME")]
+    system: Option<String>,
+    /// The data's fields to use, in the system's order
+    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
+    fields: Vec<String>,
+    /// Such as 0,3,5..8 [default: all]
+    #[arg(long, value_parser = indices, value_name = "INDICES")]
+    trajectories: Option<Indices>,
+    /// The context's first frame, counted from 0
+    #[arg(long, default_value_t = 0, value_name = "FRAME")]
+    start: usize,
+    /// Frames to predict
+    #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
+    steps: u32,
+    /// Discover θ from the first context only, and keep it
+    #[arg(long)]
+    discover_once: bool,
+    /// The file for the predicted frames, in The Well's layout
+    #[arg(long, value_name = "FILE")]
+    out: PathBuf,
+}
+
+pub fn run(args: Args, common: &Common) -> Result<Report> {
+    keep_inputs(&args.out, &[&args.model, &args.data])?;
+    let data = open(&args.data)?;
+    let model = load(&args.model, &data, &args.fields, common)?;
+    let matched = matching::find(&model.systems, args.system.as_deref(), &data, &args.fields)?;
+    matched.notices.iter().for_each(print::notice);
+    let trajectories = Indices::of(args.trajectories.as_ref(), data.trajectories(), "trajectory")?;
+    let (steps, rediscover) = (args.steps as usize, !args.discover_once);
+    let request = Request { trajectories: &trajectories, start: args.start, steps, rediscover, out: &args.out };
+    let bar = print::progress(trajectories.len() * steps);
+    let Outcome { first_frame, steps: solver, errors } =
+        forecast(&model, &matched, &data, &request, |frames| bar.inc(frames as u64))?;
+
+    let (frames, of) = (count(steps, "frame"), count(trajectories.len(), "trajectory"));
+    let mut text =
+        format!("wrote {frames} of {of} to {}, from frame {first_frame}\n{}", args.out.display(), print::steps(solver));
+    if !errors.is_empty() {
+        let shown = errors.iter().zip(1usize..).filter(|(_, step)| step.is_power_of_two() || *step == errors.len());
+        let rows =
+            shown.map(|([ours, still], step)| vec![format!("t+{step}"), format!("{ours:.2e}"), format!("{still:.2e}")]);
+        text += &print::table(&["NRMSE", ">predicted", ">last frame repeated"], rows);
+    }
+    let [nrmse, persistence] = [0, 1].map(|column| errors.iter().map(|row| row[column]).collect_vec());
+    let json = json!({
+        "system": matched.system.name, "trajectories": trajectories.len(), "first_frame": first_frame, "frames": steps,
+        "solver": solver, "nrmse": nrmse, "persistence": persistence,
+    });
+    Ok(Report::new(text, json))
+}
+
+/// A spec with nothing to learn is a model of whatever data it is given.
+fn load(path: &Path, data: &Dataset, chosen: &[String], common: &Common) -> Result<Model> {
+    if path.extension().is_none_or(|extension| extension != "disco")
+        && (path.exists() || !Spec::ships(&path.to_string_lossy()))
+    {
+        let model = Model::load(path)?;
+        return Ok(Model { spec: common.apply_to(model.spec.clone())?, ..model });
+    }
+    let (description, names) = (data.description(), data.description().fields());
+    let fields = matching::chosen_fields(data, chosen)?.into_iter().map(|field| names[field].clone()).collect_vec();
+    let model =
+        Model::untrained(common.spec(path)?, vec![System::new(&description.name, &description.boundary(), &fields)]);
+    let (operator, discovery) = model.spec.networks(&model.systems[0].domain(&description.grid())?)?;
+    if operator.network.learned() + discovery.map_or(0, |found| found.hypernetwork.learned() + found.head.learned()) > 0
+    {
+        return Err(Error::file(path, "this spec has weights to learn, so it cannot predict: give a model"));
+    }
+    Ok(model)
+}

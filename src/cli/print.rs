@@ -1,0 +1,67 @@
+//! Messages and tables.
+
+use std::fmt::Display;
+use std::io::{IsTerminal, Write};
+
+use annotate_snippets::Renderer;
+use indicatif::{ProgressBar, ProgressStyle};
+use itertools::Itertools;
+
+use crate::Error;
+use crate::solver::Steps;
+
+/// Writes a line to standard error. If that is closed, there is nobody to tell.
+pub fn aside(line: impl Display) {
+    _ = writeln!(std::io::stderr(), "{line}");
+}
+
+pub fn notice(message: impl Display) {
+    aside(format!("note: {message}"));
+}
+
+pub fn error(fault: &Error) {
+    let in_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    match fault {
+        Error::Spec(faults) => aside(faults.render(&if in_colour { Renderer::styled() } else { Renderer::plain() })),
+        _ => aside(format!("error: {fault}")),
+    }
+}
+
+/// A bar that shows only on a terminal.
+pub fn progress(len: usize) -> ProgressBar {
+    let style =
+        ProgressStyle::with_template("{bar:24} {percent:>3}% {msg} {eta} left").unwrap_or(ProgressStyle::default_bar());
+    ProgressBar::new(len as u64).with_style(style).with_finish(indicatif::ProgressFinish::AndClear)
+}
+
+/// Aligned columns. A title that starts with `>` aligns its column to the right.
+pub fn table(titles: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<String>>) -> String {
+    let heading = titles.iter().map(|title| title.as_ref().trim_start_matches('>').to_owned()).collect_vec();
+    let rows = [heading].into_iter().chain(rows).collect_vec();
+    let width = |column: usize| rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0).min(200);
+    let widths = (0..titles.len()).map(width).collect_vec();
+    let line = |row: &Vec<String>| {
+        let mut cells =
+            itertools::izip!(row, titles, &widths).map(|(cell, title, &width)| match title.as_ref().starts_with('>') {
+                true => format!("{cell:>width$}"),
+                false => format!("{cell:width$}"),
+            });
+        format!("  {}\n", cells.join("  ").trim_end())
+    };
+    rows.iter().map(line).collect()
+}
+
+/// Three figures and a prefix: `102 MFLOP`.
+pub fn metric(amount: f64, unit: &str) -> String {
+    let step = ((amount.max(1.0).log10() / 3.0) as usize).min(5);
+    let scaled = amount / 1000f64.powi(step as i32);
+    let decimals = if step == 0 || scaled >= 100.0 { 0 } else { 1 + usize::from(scaled < 10.0) };
+    format!("{scaled:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P"][step])
+}
+
+pub fn steps(steps: Steps) -> String {
+    format!(
+        "solver steps: {} taken, {} rejected, {} forced through above tolerance\n",
+        steps.taken, steps.rejected, steps.forced
+    )
+}

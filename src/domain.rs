@@ -1,0 +1,103 @@
+//! The shape of a problem: what a spec needs to know before it can be compiled.
+
+use std::fmt;
+use std::str::FromStr;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::graph::MAX_STORED_VALUES;
+use crate::{Error, Result};
+
+/// The most fields in a system.
+pub const MAX_FIELDS: usize = 1024;
+
+/// What happens at the ends of an axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+#[non_exhaustive]
+pub enum Boundary {
+    /// The ends meet.
+    Periodic,
+    /// Any other end: closed, fixed or open.
+    Wall,
+}
+
+impl FromStr for Boundary {
+    type Err = Error;
+
+    fn from_str(word: &str) -> Result<Boundary> {
+        match word.trim().to_lowercase().as_str() {
+            "periodic" => Ok(Boundary::Periodic),
+            "wall" | "open" => Ok(Boundary::Wall),
+            _ => Err(Error::Invalid(format!("`{word}` is not a boundary: use `periodic` or `wall`"))),
+        }
+    }
+}
+
+impl fmt::Display for Boundary {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.write_str(if *self == Boundary::Periodic { "periodic" } else { "wall" })
+    }
+}
+
+/// A grid of one to three axes, a boundary for each, and a number of fields.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Domain {
+    pub(crate) grid: Vec<usize>,
+    pub(crate) fields: usize,
+    pub(crate) boundary: Vec<Boundary>,
+}
+
+impl Domain {
+    /// `boundary` has one entry for all axes, or one for each.
+    pub fn new(grid: &[usize], fields: usize, boundary: &[Boundary]) -> Result<Domain> {
+        let (rank, shown) = (grid.len(), grid.iter().join("x"));
+        if !(1..=3).contains(&rank) || grid.contains(&0) {
+            return Err(Error::Invalid(format!("a grid has one to three axes, none empty, but this is `{shown}`")));
+        }
+        if !(1..=MAX_FIELDS).contains(&fields) {
+            return Err(Error::Invalid(format!("a system has 1 to {MAX_FIELDS} fields, but this has {fields}")));
+        }
+        if grid.iter().fold(fields, |len, &axis| len.saturating_mul(axis)) > MAX_STORED_VALUES {
+            return Err(Error::Limit(format!(
+                "a {shown} grid is too large: a frame holds {MAX_STORED_VALUES} values at most"
+            )));
+        }
+        Ok(Domain { grid: grid.to_vec(), fields, boundary: per_axis(boundary, rank)? })
+    }
+
+    /// The values in one state, which is laid out as `[field, grid..]`, row-major.
+    pub fn state_len(&self) -> usize {
+        self.fields * self.cells()
+    }
+
+    pub(crate) fn cells(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    pub(crate) fn rank(&self) -> usize {
+        self.grid.len()
+    }
+}
+
+pub fn per_axis(boundary: &[Boundary], rank: usize) -> Result<Vec<Boundary>> {
+    match boundary {
+        [all] => Ok(vec![*all; rank]),
+        _ if boundary.len() == rank => Ok(boundary.to_vec()),
+        _ => Err(Error::Invalid(format!(
+            "a {rank}D grid takes one boundary, or one for each axis, not {}",
+            boundary.len()
+        ))),
+    }
+}
+
+impl fmt::Display for Domain {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let boundary = match self.boundary.iter().all_equal_value() {
+            Ok(all) => all.to_string(),
+            Err(_) => self.boundary.iter().join(","),
+        };
+        write!(f, "{}, {}, {boundary}", self.grid.iter().join("x"), crate::text::count(self.fields, "field"))
+    }
+}

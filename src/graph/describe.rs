@@ -1,0 +1,163 @@
+//! Graphs and plans as text.
+
+use std::collections::HashMap;
+use std::fmt::Write;
+
+use itertools::Itertools;
+use luminal::prelude::Graph;
+
+use super::ir::{Ir, NodeId};
+use super::op::{Binary, Conv, ConvAxis, Op, Statistic};
+use super::plan::{Expr, Kernel, Place, Plan, TensorId, Term, Work};
+
+const AXES: [&str; 5] = ["channel", "time", "z", "y", "x"];
+
+/// One line for each node.
+pub fn listing(graph: &Graph) -> String {
+    let (order, numbers) = numbered(graph);
+    let lines = order.iter().map(|&id| {
+        let (node, inputs) = (graph.node(id), graph.inputs(id).iter().map(|i| format!(" %{}", numbers[i])).join(""));
+        format!("%{} = {}{inputs} : {:?}  // {}\n", numbers[&id], operation(&node.op), node.shape, node.name)
+    });
+    lines.collect()
+}
+
+/// The graph in Graphviz's language.
+pub fn dot(graph: &Graph, title: &str) -> String {
+    let (order, numbers) = numbered(graph);
+    let mut text = format!("digraph {title} {{\n  node [shape=box];\n");
+    for id in order {
+        let node = graph.node(id);
+        let label = format!("{}\n{}\n{:?}", node.name, operation(&node.op), node.shape);
+        _ = writeln!(text, "  n{} [label={label:?}];", numbers[&id]);
+        for input in graph.inputs(id) {
+            _ = writeln!(text, "  n{} -> n{};", numbers[&input], numbers[&id]);
+        }
+    }
+    text + "}\n"
+}
+
+fn numbered(graph: &Graph) -> (Vec<NodeId>, HashMap<NodeId, usize>) {
+    let order = graph.order();
+    let numbers = order.iter().enumerate().map(|(number, &id)| (id, number)).collect();
+    (order, numbers)
+}
+
+fn operation(op: &Op) -> String {
+    match op {
+        Op::Input(port) => format!("input {}+{}", port.slot, port.offset),
+        Op::Output(port) => format!("output {}+{}", port.slot, port.offset),
+        Op::Weight(index) => format!("weight {index}"),
+        Op::Table(_) => "table".into(),
+        Op::Constant(value) => format!("{value:?}"),
+        Op::Faces(_) => "faces".into(),
+        Op::Unary(op) => op.name(),
+        Op::Binary(op) => format!("{op:?}").to_lowercase(),
+        Op::Broadcast => "broadcast".into(),
+        Op::Tile => "tile".into(),
+        Op::Slice { axis, start } => format!("slice[{} from {start}]", AXES[*axis]),
+        Op::Concat { .. } => "concat".into(),
+        Op::Reduce(Statistic::Sum) => "sum".into(),
+        Op::Reduce(Statistic::Mean) => "mean".into(),
+        Op::Reduce(Statistic::InverseDeviation { .. }) => "inverse_deviation".into(),
+        Op::Conv(conv) => convolution(conv),
+        Op::Attention(attention) => format!("attention[{}, {} heads]", AXES[attention.axis], attention.heads),
+        Op::Contract(_) => "compose".into(),
+    }
+}
+
+fn convolution(conv: &Conv) -> String {
+    if conv.is_pointwise() && conv.groups == 1 {
+        return "linear".into();
+    }
+    let axes = conv.axes.iter().skip_while(|axis| axis.kernel == 1 && axis.stride == 1).collect_vec();
+    let each = |size: fn(&ConvAxis) -> usize| axes.iter().map(|axis| size(axis)).join("x");
+    let mut parts = vec![if axes.is_empty() { "1".into() } else { each(|axis| axis.kernel) }];
+    if conv.is_strided() {
+        parts.push(format!("stride {}", each(|axis| axis.stride)));
+    }
+    if axes.iter().any(|axis| axis.dilation > 1) {
+        parts.push(format!("dilation {}", each(|axis| axis.dilation)));
+    }
+    if conv.groups > 1 {
+        parts.push(format!("{} groups", conv.groups));
+    }
+    if axes.iter().any(|axis| axis.overhang() > 0) {
+        parts.push(axes.iter().map(|axis| format!("{:?}", axis.padding).to_lowercase()).dedup().join("/"));
+    }
+    format!("conv{}[{}]", if conv.transposed { "_transpose" } else { "" }, parts.join(", "))
+}
+
+/// All that `kernel` does, as one formula.
+pub fn formula(plan: &Plan, kernel: &Kernel) -> String {
+    let writer = Formula { plan, kernel };
+    let result = kernel.result.iter().map(|store| writer.expr(&store.value, false));
+    let statistics = kernel.statistics.iter().chunk_by(|gather| &gather.of);
+    let statistics = statistics.into_iter().map(|(of, gathers)| {
+        let names = gathers.map(|gather| operation(&Op::Reduce(gather.statistic))).join(", ");
+        match (&of.term, &kernel.result) {
+            (Term::Load(tensor), Some(store)) if *tensor == store.to => format!("its {names}"),
+            _ => format!("{names} of {}", writer.expr(of, false)),
+        }
+    });
+    result.chain(statistics).join("; ").replace("mean, inverse_deviation", "moments")
+}
+
+struct Formula<'a> {
+    plan: &'a Plan,
+    kernel: &'a Kernel,
+}
+
+impl Formula<'_> {
+    fn tensor(&self, tensor: TensorId) -> String {
+        let stored = &self.plan.tensors[tensor];
+        match stored.place {
+            Place::Input(port) if port.slot == crate::graph::THETA => format!("θ.{}", stored.name),
+            _ => stored.name.to_string(),
+        }
+    }
+
+    fn list(&self, operands: &[Expr]) -> String {
+        operands.iter().map(|operand| self.expr(operand, false)).join(", ")
+    }
+
+    fn expr(&self, expr: &Expr, is_operand: bool) -> String {
+        if let Some(input) = self.normalised(expr) {
+            return format!("norm({})", self.expr(input, false));
+        }
+        match &expr.term {
+            Term::Load(tensor) => self.tensor(*tensor),
+            Term::Computed => self.work(),
+            Term::Apply(Op::Output(_) | Op::Broadcast, operands) => self.expr(&operands[0], is_operand),
+            Term::Apply(Op::Binary(op), operands) if op.is_infix() => {
+                let text = operands.iter().map(|operand| self.expr(operand, true)).join(&format!(" {} ", op.symbol()));
+                if is_operand { format!("({text})") } else { text }
+            }
+            Term::Apply(op, operands) if operands.is_empty() => operation(op),
+            Term::Apply(op, operands) => format!("{}({})", operation(op), self.list(operands)),
+        }
+    }
+
+    fn work(&self) -> String {
+        match &self.kernel.work {
+            Work::Conv { conv, input, .. } => format!("{}({})", convolution(conv), self.expr(input, false)),
+            Work::Attention { attention, qkv, .. } => {
+                format!("{}({})", operation(&Op::Attention(*attention)), self.list(qkv))
+            }
+            Work::Contract { factors, .. } => format!("compose({})", factors.map(|f| self.tensor(f)).join(", ")),
+            Work::Map | Work::Reduce => String::new(),
+        }
+    }
+
+    /// The `x` of `(x - mean) * inverse_deviation`.
+    fn normalised<'e>(&self, expr: &'e Expr) -> Option<&'e Expr> {
+        let Term::Apply(Op::Binary(Binary::Mul), factors) = &expr.term else { return None };
+        let (Term::Apply(Op::Binary(Binary::Sub), terms), Term::Load(scale)) = (&factors[0].term, &factors[1].term)
+        else {
+            return None;
+        };
+        let mut gathers = self.plan.kernels.iter().flat_map(|kernel| &kernel.statistics);
+        let gather = gathers.find(|gather| gather.to == *scale)?;
+        matches!(gather.statistic, Statistic::InverseDeviation { .. }).then_some(&terms[0])
+    }
+}

@@ -1,0 +1,274 @@
+//! The operations of the IR. Each has one contiguous output.
+
+use std::sync::Arc;
+
+use super::shape::Shape;
+
+/// An `f32` that compares and hashes by its bits, so that operations can be map keys.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[repr(transparent)]
+pub struct Number(u32);
+
+impl Number {
+    pub fn new(value: f32) -> Number {
+        Number(value.to_bits())
+    }
+
+    pub fn get(self) -> f32 {
+        f32::from_bits(self.0)
+    }
+}
+
+impl std::fmt::Debug for Number {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        self.get().fmt(f)
+    }
+}
+
+/// A stretch of one of the buffers that the caller passes for each sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Port {
+    pub slot: usize,
+    pub offset: usize,
+}
+
+impl Port {
+    pub const fn whole(slot: usize) -> Port {
+        Port { slot, offset: 0 }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Op {
+    Input(Port),
+    /// One of the tensors that all samples share.
+    Weight(usize),
+    /// Values written in the spec.
+    Table(Arc<[Number]>),
+    Constant(Number),
+    /// 1 on both faces of each marked space axis, else 0.
+    Faces([bool; 3]),
+    Unary(Unary),
+    /// Operands broadcast, as in [`Op::Broadcast`].
+    Binary(Binary),
+    /// Stretches axes of length 1. Channels stretch by any whole factor, each repeated in place,
+    /// which is how a group's statistics reach its channels.
+    Broadcast,
+    /// Repeats all channels, end to end.
+    Tile,
+    /// Along channels or time.
+    Slice {
+        axis: usize,
+        start: usize,
+    },
+    /// Of two tensors, along channels or time.
+    Concat {
+        axis: usize,
+    },
+    /// Shrinks to the node's shape: the reverse of [`Op::Broadcast`].
+    Reduce(Statistic),
+    /// Of an input and flat weights.
+    Conv(Conv),
+    /// Of queries, keys, values and, with buckets, a `[bucket, head]` table of biases.
+    Attention(Attention),
+    Contract(Contract),
+    Output(Port),
+}
+
+impl Op {
+    /// Whether each value follows from one value of each input, so that it can be computed where it is used.
+    pub fn is_local(&self) -> bool {
+        use Op::*;
+        matches!(self, Constant(_) | Faces(_) | Unary(_) | Binary(_) | Broadcast | Output(_)) || self.moves_values()
+    }
+
+    /// Whether a value comes from another position than its own.
+    pub fn moves_values(&self) -> bool {
+        matches!(self, Op::Tile | Op::Slice { .. } | Op::Concat { .. })
+    }
+
+    /// Floating-point operations in products. Elementwise work is not counted.
+    pub fn flops(&self, first_input: Shape, output: Shape) -> u64 {
+        let (results, terms) = match self {
+            Op::Conv(conv) if conv.transposed => (first_input.len(), output.channels() / conv.groups * conv.taps()),
+            Op::Conv(conv) => (output.len(), first_input.channels() / conv.groups * conv.taps()),
+            Op::Attention(attention) => (output.len(), 2 * output[attention.axis]),
+            Op::Contract(contract) => (1, contract.sizes.iter().product()),
+            _ => (0, 0),
+        };
+        (2 * results as u64).saturating_mul(terms as u64)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Unary {
+    Neg,
+    Abs,
+    Sqrt,
+    Exp,
+    Log,
+    Sin,
+    Cos,
+    Tanh,
+    Sigmoid,
+    Gelu,
+}
+
+impl Unary {
+    pub const ALL: [Unary; 10] = {
+        use Unary::*;
+        [Neg, Abs, Sqrt, Exp, Log, Sin, Cos, Tanh, Sigmoid, Gelu]
+    };
+
+    pub fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Binary {
+    Add,
+    Sub,
+    Mul,
+    Div,
+    Max,
+    Min,
+}
+
+impl Binary {
+    /// The infix operator, or the function's name.
+    pub fn symbol(self) -> &'static str {
+        match self {
+            Binary::Add => "+",
+            Binary::Sub => "-",
+            Binary::Mul => "*",
+            Binary::Div => "/",
+            Binary::Max => "max",
+            Binary::Min => "min",
+        }
+    }
+
+    pub fn is_infix(self) -> bool {
+        !matches!(self, Binary::Max | Binary::Min)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Statistic {
+    Sum,
+    Mean,
+    /// 1 / sqrt(biased variance + eps).
+    InverseDeviation {
+        eps: Number,
+    },
+}
+
+/// What lies beyond the ends of an axis.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Padding {
+    Wrap,
+    /// Mirrored about the last cell, which is not repeated.
+    Reflect,
+    Edge,
+    Zero,
+}
+
+/// A convolution over the space axes of each frame.
+///
+/// Tap `k` joins cell `i` of the coarse side to cell `i * stride + k * dilation - before` of the
+/// fine side. The input is the fine side and the weights are `[out, in / groups, taps]`; transposed,
+/// it is the coarse side and they are `[in, out / groups, taps]`. `padding` extends the input.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Conv {
+    pub groups: usize,
+    pub transposed: bool,
+    pub axes: [ConvAxis; 3],
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct ConvAxis {
+    pub kernel: usize,
+    pub stride: usize,
+    pub dilation: usize,
+    pub before: usize,
+    pub padding: Padding,
+}
+
+impl ConvAxis {
+    pub const POINT: ConvAxis = ConvAxis { kernel: 1, stride: 1, dilation: 1, before: 0, padding: Padding::Zero };
+
+    /// Pads so that the coarse side has `1 / stride` of the cells. An odd cell of padding goes where
+    /// PyTorch puts it: after for `padding="same"`, before for a strided `padding=kernel // 2`.
+    pub fn centred(kernel: usize, stride: usize, dilation: usize, padding: Padding) -> ConvAxis {
+        let total = ((kernel - 1) * dilation + 1).saturating_sub(stride);
+        let before = if stride == 1 { total / 2 } else { total.div_ceil(2) };
+        ConvAxis { kernel, stride, dilation, before, padding }
+    }
+
+    /// Cells from the first tap to the last.
+    pub fn reach(self) -> usize {
+        (self.kernel - 1) * self.dilation
+    }
+
+    /// The input cells that a transposed convolution reads for one coarse cell's outputs, as a
+    /// window with a stride of 1.
+    pub fn transposed_window(self) -> ConvAxis {
+        let before = (self.reach() - self.before) / self.stride;
+        let after = self.before.div_ceil(self.stride);
+        ConvAxis { kernel: before + after + 1, stride: 1, dilation: 1, before, ..self }
+    }
+
+    /// The most cells read beyond either end of the input.
+    pub fn overhang(self) -> usize {
+        self.before.max((self.reach() + 1).saturating_sub(self.stride + self.before))
+    }
+}
+
+impl Conv {
+    pub const LINEAR: Conv = Conv { groups: 1, transposed: false, axes: [ConvAxis::POINT; 3] };
+
+    pub fn taps(&self) -> usize {
+        self.axes.iter().map(|axis| axis.kernel).product()
+    }
+
+    pub fn is_strided(&self) -> bool {
+        self.axes.iter().any(|axis| axis.stride > 1)
+    }
+
+    pub fn is_pointwise(&self) -> bool {
+        self.taps() == 1 && !self.is_strided()
+    }
+}
+
+/// Softmax attention among the positions of each line along `axis`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Attention {
+    pub axis: usize,
+    pub heads: usize,
+    /// Buckets of relative position, each with a bias per head: 0, or a multiple of 4.
+    pub buckets: usize,
+}
+
+impl Attention {
+    /// The bucket of `key - query`, as in T5: half of the buckets serve each direction. Of those,
+    /// half hold one distance each, and the rest widen geometrically up to a distance of `buckets`.
+    pub fn bucket(&self, offset: isize) -> usize {
+        let (distance, exact) = (offset.unsigned_abs(), self.buckets / 4);
+        let bucket = if distance < exact {
+            distance
+        } else {
+            // log2 is exact at the powers of two, the only distances that fall on a bucket's edge.
+            let beyond = (distance as f64 / exact as f64).log2() * exact as f64 / 2.0;
+            (exact + beyond as usize).min(2 * exact - 1)
+        };
+        bucket + if offset > 0 { 2 * exact } else { 0 }
+    }
+}
+
+/// `out[i · strides[2]] = Σ a[i · strides[0]] * b[i · strides[1]]` over all `i` below `sizes`:
+/// a small product of two weight tensors. An index with stride 0 in `out` is summed over.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Contract {
+    pub sizes: [usize; 4],
+    pub strides: [[usize; 4]; 3],
+}

@@ -1,0 +1,156 @@
+//! The fusion plan: what each kernel computes and where each stored tensor lives.
+//! It is the same for every device; a back end chooses only the tiling.
+
+use std::sync::Arc;
+
+use super::op::{Attention, Contract, Conv, Number, Op, Port, Statistic};
+use super::shape::Shape;
+
+/// An index into [`Plan::tensors`].
+pub type TensorId = usize;
+
+#[derive(Debug, Default)]
+pub struct Plan {
+    pub tensors: Vec<Stored>,
+    /// In the order they run.
+    pub kernels: Vec<Kernel>,
+    /// Values of working memory that one sample needs.
+    pub workspace: usize,
+}
+
+#[derive(Debug)]
+pub struct Stored {
+    pub name: Arc<str>,
+    pub shape: Shape,
+    pub place: Place,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Place {
+    Input(Port),
+    Output(Port),
+    Weight(usize),
+    Table(Arc<[Number]>),
+    Workspace { offset: usize },
+}
+
+/// A tensor that is never stored: a kernel computes each value where it needs it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Expr {
+    pub shape: Shape,
+    pub term: Term,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Term {
+    Load(TensorId),
+    /// What the kernel's [`Work`] computed for this position.
+    Computed,
+    /// An operation for which [`Op::is_local`] holds.
+    Apply(Op, Vec<Expr>),
+}
+
+impl Expr {
+    pub fn operands(&self) -> &[Expr] {
+        match &self.term {
+            Term::Apply(_, operands) => operands,
+            _ => &[],
+        }
+    }
+
+    /// This expression and all below it, parents first.
+    pub fn walk(&self) -> impl Iterator<Item = &Expr> {
+        let mut stack = vec![self];
+        std::iter::from_fn(move || stack.pop().inspect(|expr| stack.extend(expr.operands().iter().rev())))
+    }
+
+    pub fn loads(&self) -> impl Iterator<Item = TensorId> {
+        self.walk().filter_map(|expr| match expr.term {
+            Term::Load(tensor) => Some(tensor),
+            _ => None,
+        })
+    }
+
+    /// Whether evaluating it takes more than a few cheap instructions.
+    pub fn is_costly(&self) -> bool {
+        use super::op::{Binary::Div, Unary::Neg};
+        self.walk().any(|expr| match &expr.term {
+            Term::Apply(Op::Unary(op), _) => *op != Neg,
+            Term::Apply(op, _) => *op == Op::Binary(Div),
+            _ => false,
+        })
+    }
+}
+
+#[derive(Debug)]
+pub struct Kernel {
+    pub name: Arc<str>,
+    /// The positions that the kernel visits: the shape of its result and of what its statistics read.
+    pub shape: Shape,
+    pub work: Work,
+    pub result: Option<Store>,
+    /// Gathered from each tile of the result as it is made.
+    pub statistics: Vec<Gather>,
+    pub flops: u64,
+}
+
+#[derive(Debug)]
+pub enum Work {
+    /// Nothing beyond the result's expression, and statistics over whole frames.
+    Map,
+    /// Statistics of one expression that keep some of its space axes.
+    Reduce,
+    Conv {
+        conv: Conv,
+        input: Expr,
+        weights: TensorId,
+    },
+    Attention {
+        attention: Attention,
+        qkv: [Expr; 3],
+        biases: Option<TensorId>,
+    },
+    Contract {
+        contract: Contract,
+        factors: [TensorId; 2],
+    },
+}
+
+#[derive(Debug)]
+pub struct Store {
+    pub value: Expr,
+    pub to: TensorId,
+}
+
+#[derive(Debug)]
+pub struct Gather {
+    pub statistic: Statistic,
+    pub of: Expr,
+    pub to: TensorId,
+}
+
+impl Kernel {
+    pub fn writes(&self) -> impl Iterator<Item = TensorId> {
+        self.result.iter().map(|store| store.to).chain(self.statistics.iter().map(|gather| gather.to))
+    }
+
+    /// Every tensor that the kernel touches, with repeats.
+    pub fn tensors(&self) -> Vec<TensorId> {
+        let mut tensors: Vec<TensorId> = match &self.work {
+            Work::Map | Work::Reduce => vec![],
+            Work::Conv { input, weights, .. } => input.loads().chain([*weights]).collect(),
+            Work::Attention { qkv, biases, .. } => qkv.iter().flat_map(Expr::loads).chain(*biases).collect(),
+            Work::Contract { factors, .. } => factors.to_vec(),
+        };
+        tensors.extend(self.result.iter().flat_map(|store| store.value.loads()));
+        tensors.extend(self.statistics.iter().flat_map(|gather| gather.of.loads()));
+        tensors.extend(self.writes());
+        tensors
+    }
+}
+
+impl Plan {
+    pub fn flops(&self) -> u64 {
+        self.kernels.iter().fold(0, |flops, kernel| kernel.flops.saturating_add(flops))
+    }
+}

@@ -1,0 +1,99 @@
+//! Rewrites that remove work without changing what a graph computes.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use luminal::prelude::{Compiler, Graph, ToIdsMut};
+
+use super::ir::{Ir, NodeId};
+use super::op::{Contract, Conv, Op};
+use super::shape::Shape;
+
+/// Attention along an axis of length 1 returns its values, so its queries and keys are dead.
+pub struct SkipLoneAttention;
+
+impl Compiler for SkipLoneAttention {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+        for id in graph.order() {
+            if matches!(graph.node(id).op, Op::Attention(attention) if graph.shape(id)[attention.axis] == 1) {
+                graph.replace(id, graph.inputs(id)[2]);
+            }
+        }
+    }
+}
+
+/// Common subexpressions, in one sweep. Luminal's own `CSE` starts over after each merge.
+pub struct MergeDuplicates;
+
+impl Compiler for MergeDuplicates {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+        let mut seen = HashMap::new();
+        for id in graph.order() {
+            match seen.entry((graph.node(id).op.clone(), graph.shape(id), graph.inputs(id))) {
+                Entry::Occupied(twin) => graph.replace(id, *twin.get()),
+                Entry::Vacant(entry) => _ = entry.insert(id),
+            }
+        }
+    }
+}
+
+/// Removes all that no output needs.
+pub struct RemoveUnused;
+
+impl Compiler for RemoveUnused {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+        for id in graph.order().into_iter().rev() {
+            if !graph.no_delete.contains(&id) && graph.consumers(id).is_empty() {
+                graph.graph.remove_node(id);
+            }
+        }
+    }
+}
+
+/// Folds a pointwise layer into the convolution that follows it, by multiplying their weights,
+/// where that is less work. A field embedding would otherwise be the model's largest tensor.
+pub struct ComposeLinear;
+
+impl Compiler for ComposeLinear {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+        for id in graph.order() {
+            if let Some(composed) = compose(graph, id) {
+                let inner = graph.inputs(id)[0];
+                graph.replace(id, composed);
+                graph.graph.remove_node(inner);
+            }
+        }
+    }
+}
+
+fn dense_conv(graph: &Graph, id: NodeId) -> Option<(Conv, NodeId, NodeId)> {
+    match (&graph.node(id).op, &graph.inputs(id)[..]) {
+        (Op::Conv(conv), &[input, weights]) if conv.groups == 1 => Some((*conv, input, weights)),
+        _ => None,
+    }
+}
+
+fn compose(graph: &mut Graph, id: NodeId) -> Option<NodeId> {
+    let (outer, middle, outer_weights) = dense_conv(graph, id).filter(|(conv, ..)| !conv.transposed)?;
+    let (inner, input, inner_weights) = dense_conv(graph, middle).filter(|(conv, ..)| conv.is_pointwise())?;
+    let [inputs, between, outputs] = [input, middle, id].map(|node| graph.shape(node).channels());
+    let taps = outer.taps();
+    let product = Op::Contract(Contract {
+        sizes: [outputs, inputs, between, taps],
+        strides: [
+            [between * taps, 0, taps, 1],
+            if inner.transposed { [0, between, 1, 0] } else { [0, 1, inputs, 0] },
+            [inputs * taps, taps, 0, 1],
+        ],
+    });
+    let (shape, weights_shape) = (graph.shape(id), Shape::vector(outputs * inputs * taps));
+    // The product of the weights is not vectorised, so its work counts for more.
+    let composed = Op::Conv(outer).flops(graph.shape(input), shape);
+    let composed = composed.saturating_add(product.flops(weights_shape, weights_shape).saturating_mul(16));
+    if graph.consumers(middle) != [id] || composed >= Op::Conv(outer).flops(graph.shape(middle), shape) {
+        return None;
+    }
+    let name = graph.node(id).name.clone();
+    let weights = graph.push(product, weights_shape, &[outer_weights, inner_weights], &name);
+    Some(graph.push(Op::Conv(outer), shape, &[input, weights], &name))
+}

@@ -1,0 +1,159 @@
+//! Convolutions and linear layers.
+
+use itertools::{Itertools, izip};
+
+use super::declare::Request;
+use super::interpreter::{Eval, Evaluated, Invocation};
+use super::value::{Arg, Kind, Value};
+use crate::domain::Boundary;
+use crate::graph::ir::Ir;
+use crate::graph::op::{Binary, Conv, ConvAxis, Op, Padding};
+use crate::graph::shape::{CHANNEL, SPACE, Shape};
+use crate::graph::weights::{Depends, Init, Owner, Weight};
+use crate::lang::diagnostic::GridNeed;
+use crate::text::{alternatives, count};
+
+pub const MAX_CHANNELS: usize = 1 << 24;
+const MAX_KERNEL: usize = 255;
+const MAX_STRIDE: usize = 64;
+const MAX_DILATION: usize = 4096;
+
+impl Eval<'_> {
+    /// `conv`, `conv_transpose` and `linear`.
+    pub fn convolution(&mut self, call: &Invocation) -> Evaluated {
+        let ((x, input), out) = (self.tensor_arg(&call["x"])?, self.size(&call["out"], 1..=MAX_CHANNELS)?);
+        let conv = if call.callee == "linear" { Conv::LINEAR } else { self.geometry(call, input, out)? };
+        let output = self.output_shape(call, &conv, input)?.with(CHANNEL, out);
+        let has_bias = self.flag(&call["bias"])?;
+
+        let sides = if conv.transposed { [input.channels(), out] } else { [out, input.channels()] };
+        let kernel_axes = if call.callee == "linear" { 0 } else { self.domain.rank() };
+        let kernel = conv.axes[3 - kernel_axes..].iter().map(|axis| axis.kernel);
+        let shape = [sides[0], sides[1] / conv.groups].into_iter().chain(kernel).collect_vec();
+        let sizes = ["x", "out", "kernel", "groups"].into_iter().filter_map(|name| call.get(name));
+        let by_rank = if conv.taps() > 1 { Depends::Rank } else { Depends::Nothing };
+        let depends = sizes.map(|size| size.value.depends).fold(by_rank, Depends::max);
+
+        let (name, before, fan_in) = (self.layer_name(call), self.declared(), shape[1] * conv.taps());
+        let request = Request { name: name.clone(), shape, kernel_axes, depends, fan_in, init: None };
+        let weights = self.declare(request, &call["weights"])?;
+        let mut node = self.graph.push(Op::Conv(conv), output, &[x, weights], &name);
+        // `linear` has a bias by default, but fixed weights are the whole layer.
+        let is_fixed = matches!(call["weights"].value.kind, Kind::List(_));
+        if has_bias && is_fixed && call.callee != "linear" {
+            return Err(self.fail(
+                call["bias"].span,
+                "a layer with fixed weights has no bias",
+                "add a number to its result",
+            ));
+        } else if has_bias && !is_fixed {
+            let request = Request::vector(format!("{name}.bias").into(), out, call["out"].value.depends, fan_in);
+            let bias = self.declare(request, &call["weights"])?;
+            node = self.graph.push(Op::Binary(Binary::Add), output, &[node, bias], &name);
+        }
+        self.record(call, name, node, before, Op::Conv(conv).flops(input, output));
+        Ok(Value { kind: Kind::Tensor(node), depends: call["out"].value.depends })
+    }
+
+    fn geometry(&mut self, call: &Invocation, input: Shape, out: usize) -> Evaluated<Conv> {
+        let groups = self.groups(&call["groups"], &[("input", input.channels()), ("output", out)])?;
+        let mut axes = [ConvAxis::POINT; 3];
+        let [kernels, strides, dilations, paddings] =
+            ["kernel", "stride", "dilation", "padding"].map(|name| self.per_axis(&call[name]));
+        let domain = self.domain;
+        for (axis, boundary, kernel, stride, dilation, padding) in
+            izip!(&mut axes[3 - domain.rank()..], &domain.boundary, kernels?, strides?, dilations?, paddings?)
+        {
+            let natural = if *boundary == Boundary::Periodic { Padding::Wrap } else { Padding::Reflect };
+            let paddings = [
+                ("wrap", Padding::Wrap),
+                ("reflect", Padding::Reflect),
+                ("edge", Padding::Edge),
+                ("zero", Padding::Zero),
+                ("auto", natural),
+            ];
+            let (kernel, stride) = (self.size(&kernel, 1..=MAX_KERNEL)?, self.size(&stride, 1..=MAX_STRIDE)?);
+            let (dilation, padding) = (self.size(&dilation, 1..=MAX_DILATION)?, self.word(&padding, &paddings)?);
+            *axis = ConvAxis::centred(kernel, stride, if kernel == 1 { 1 } else { dilation }, padding);
+        }
+        Ok(Conv { groups, transposed: call.callee == "conv_transpose", axes })
+    }
+
+    /// A number of groups that divides each of the named counts of channels.
+    pub fn groups(&mut self, arg: &Arg, sides: &[(&str, usize)]) -> Evaluated<usize> {
+        let groups = self.size(arg, 1..=MAX_CHANNELS)?;
+        let Some((side, channels)) = sides.iter().find(|(_, channels)| !channels.is_multiple_of(groups)) else {
+            return Ok(groups);
+        };
+        let divisors =
+            (1..=*channels.min(&4096)).filter(|&n| sides.iter().all(|(_, channels)| channels.is_multiple_of(n)));
+        let hint = format!("use {} {}, or a multiple of {groups} channels", alternatives(divisors.take(10)), arg.name);
+        let message = format!("{groups} {} do not divide {}", arg.name, count(*channels, &format!("{side} channel")));
+        Err(self.fail(arg.span, message, hint))
+    }
+
+    fn output_shape(&mut self, call: &Invocation, conv: &Conv, input: Shape) -> Evaluated<Shape> {
+        let mut output = input;
+        for (axis, geometry) in (SPACE..).zip(conv.axes).skip(3 - self.domain.rank()) {
+            let (len, stride, space) = (input[axis], geometry.stride, axis + self.domain.rank() - 5);
+            let overhang = if conv.transposed { geometry.transposed_window() } else { geometry }.overhang();
+            let (whole, cells) = (self.domain.grid[space], count(len, "cell"));
+            let shrunk = (whole / len).max(1);
+            let (problem, multiple, least) = if !conv.transposed && !len.is_multiple_of(stride) {
+                (format!("a stride of {stride} does not divide its {cells}"), shrunk * stride, 1)
+            } else if geometry.padding == Padding::Reflect && overhang >= len {
+                (
+                    format!("reflecting at a wall takes {}, and it has {len}", count(overhang + 1, "cell")),
+                    shrunk,
+                    shrunk * (overhang + 1),
+                )
+            } else {
+                output[axis] = if conv.transposed { len * stride } else { len / stride };
+                continue;
+            };
+            let grid = self.domain.grid.iter().join("x");
+            let message = format!("a grid of {grid} does not fit this layer: along axis {space}, {problem}");
+            let reported = self.fail(call.span, message, "use another grid, or fewer strides");
+            self.faults
+                .last_mut()
+                .into_iter()
+                .for_each(|fault| fault.grid = Some(GridNeed { axis: space, multiple, least }));
+            return Err(reported);
+        }
+        Ok(output)
+    }
+
+    /// `scale * (Σ field * its column + bias)`, as one product with no bias of its own, so that it
+    /// folds into a convolution after it whatever that one's padding.
+    pub fn field_linear(&mut self, call: &Invocation) -> Evaluated {
+        let ((x, input), out) = (self.tensor_arg(&call["x"])?, self.size(&call["out"], 1..=MAX_CHANNELS)?);
+        let (scale, fields) = (self.number(&call["scale"])? as f32, self.domain.fields);
+        if input.channels() != fields {
+            let message = format!(
+                "this has {}, not one for each of {}",
+                count(input.channels(), "channel"),
+                count(fields, "field")
+            );
+            return Err(self.fail(call.span, message, "embed the fields first, or use `linear`"));
+        }
+        let (name, before) = (self.layer_name(call), self.declared());
+        // After scaling, the columns start as a linear layer's would.
+        let init = Init::Uniform(1.0 / (scale.abs().max(1.0) * (fields as f32).sqrt()));
+        let columns = (0..fields).map(|field| (name.to_string(), Owner::Field(field)));
+        let bias = (format!("{name}.bias"), Owner::Systems(call["out"].value.depends));
+        let columns = columns.chain([bias]).map(|(name, owner)| {
+            self.store(Weight { name, shape: vec![out], owner, init: init.clone(), learned: true }, call.span)
+        });
+        let columns: Vec<_> = columns.try_collect()?;
+        let weights = self.graph.concat(&columns, CHANNEL);
+        let weights = self.graph.scale(weights, scale);
+        let one = self.graph.number(1.0);
+        let ones = self.graph.broadcast(one, input.with(CHANNEL, 1));
+        let extended = self.graph.concat(&[x, ones], CHANNEL);
+        let (op, output) = (Op::Conv(Conv { transposed: true, ..Conv::LINEAR }), input.with(CHANNEL, out));
+        let flops = op.flops(input, output);
+        let node = self.graph.push(op, output, &[extended, weights], &name);
+        self.record(call, name, node, before, flops);
+        Ok(Value { kind: Kind::Tensor(node), depends: call["out"].value.depends })
+    }
+}

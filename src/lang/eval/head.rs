@@ -1,0 +1,64 @@
+//! The last layer of a head, derived from the operator's layout.
+
+use itertools::Itertools;
+
+use super::declare::Request;
+use super::interpreter::{Eval, Evaluated, Invocation, Part};
+use super::value::{Arg, Kind, Value};
+use crate::graph::ir::{Ir, NodeId};
+use crate::graph::op::{Binary, Conv, Op, Statistic, Unary};
+use crate::graph::shape::{CHANNEL, Shape};
+use crate::graph::weights::{Depends, Init, Owner, Weight};
+
+impl Eval<'_> {
+    /// A linear layer to each slice of θ. Systems share it as far as they share that slice's shape.
+    pub fn theta(&mut self, call: &Invocation) -> Evaluated {
+        let (x, input) = self.tensor_arg(&call["x"])?;
+        if self.part != Part::Head {
+            return Err(self.fail(
+                call.span,
+                "`theta` belongs at the end of the head",
+                "write `head(token) { token |> theta }`",
+            ));
+        } else if input.positions() > 1 {
+            let message = format!("`theta` takes one token, but this has {}", self.describe(input));
+            return Err(self.fail(call.span, message, "end the hypernetwork with `mean(time, space)`"));
+        } else if self.layout.0.is_empty() {
+            return Err(self.fail(call.span, "the operator takes no θ", "remove the hypernetwork and the head"));
+        }
+        let bound = self.non_negative(&call["bound"])? as f32;
+        let (name, before, fan_in) = (self.layer_name(call), self.declared(), input.channels());
+        let learned = Arg { name: "weights", value: Kind::Word("learned").into(), span: call.span };
+        let mut parts = vec![];
+        for slice in self.layout.0.clone() {
+            let (name, len) = (format!("{name}.{}", slice.name), slice.range().len());
+            let depends = slice.depends.max(call["x"].value.depends);
+            // A slice may itself be called `x.bias`, so these two take endings that no slice has.
+            let weights = Request::vector(format!("{name}:weight").into(), len, depends, fan_in);
+            let weights = self.declare(Request { shape: vec![len, fan_in], ..weights }, &learned)?;
+            let bias = self.declare(Request::vector(format!("{name}:bias").into(), len, depends, fan_in), &learned)?;
+            let product = self.graph.push(Op::Conv(Conv::LINEAR), Shape::vector(len), &[x, weights], &name.into());
+            parts.push(self.graph.binary(Binary::Add, bias, product));
+        }
+        let raw = self.graph.concat(&parts, CHANNEL);
+        self.record(call, name.clone(), raw, before, Op::Conv(Conv::LINEAR).flops(input, self.graph.shape(raw)));
+        let theta = if bound == 0.0 { raw } else { self.bounded(call, &name, raw, bound)? };
+        Ok(Value { kind: Kind::Tensor(theta), depends: Depends::System })
+    }
+
+    /// `bound * N * tanh(raw / (bound * rms N))`, where N is each weight's initial bound.
+    /// N is stored with the model, because imported models bring their own.
+    fn bounded(&mut self, call: &Invocation, name: &str, raw: NodeId, bound: f32) -> Evaluated<NodeId> {
+        let init = Init::Runs(self.layout.0.iter().map(|slice| (slice.range().len(), slice.bound)).collect_vec());
+        let (name, shape, owner) = (format!("{name}:bound"), vec![self.layout.len()], Owner::Systems(Depends::System));
+        let sizes = self.store(Weight { name, shape, owner, init, learned: false }, call.span)?;
+        let graph = &mut self.graph;
+        let limits = graph.scale(sizes, bound);
+        let squares = graph.binary(Binary::Mul, limits, limits);
+        let mean_square = graph.derive(Op::Reduce(Statistic::Mean), Shape::SCALAR, &[squares]);
+        let rms = graph.unary(Unary::Sqrt, mean_square);
+        let scaled = graph.binary(Binary::Div, raw, rms);
+        let squashed = graph.unary(Unary::Tanh, scaled);
+        Ok(graph.binary(Binary::Mul, limits, squashed))
+    }
+}

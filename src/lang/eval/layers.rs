@@ -1,0 +1,270 @@
+//! The builtins, apart from convolutions and the head.
+
+use itertools::Itertools;
+
+use super::convolution::MAX_CHANNELS;
+use super::declare::Request;
+use super::interpreter::{Eval, Evaluated, Invocation};
+use super::value::{Arg, Kind, Value};
+use crate::domain::Boundary;
+use crate::graph::ir::{Ir, NodeId};
+use crate::graph::op::{Attention, Binary, Number, Op, Statistic, Unary};
+use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
+use crate::graph::weights::{Depends, Init};
+use crate::text::count;
+
+const MAX_BUCKETS: usize = 1024;
+const MAX_ATTENTION_LENGTH: usize = 1 << 16;
+
+/// A tensor whose channels follow from those of `like`.
+fn tensor_like(like: &Arg, node: NodeId) -> Value {
+    Value { kind: Kind::Tensor(node), depends: like.value.depends }
+}
+
+impl Eval<'_> {
+    pub fn builtin(&mut self, call: &Invocation) -> Evaluated {
+        match call.callee {
+            "conv" | "conv_transpose" | "linear" => self.convolution(call),
+            "field_linear" => self.field_linear(call),
+            "theta" => self.theta(call),
+            "weight" => self.weight(call),
+            "attend" => self.attend(call),
+            "normalize" => self.normalize(call),
+            "sum" | "mean" if matches!(call["x"].value.kind, Kind::List(_)) => self.sum_of_list(call),
+            "sum" => self.reduce(call, Statistic::Sum),
+            "mean" => self.reduce(call, Statistic::Mean),
+            "concat" => self.concat(call),
+            "slice" => self.slice(call),
+            "tile" => self.tile(call),
+            "faces" => self.faces(call),
+            "channels" => self.measure(&call["x"], &[CHANNEL]),
+            "size" => self.axes(&call["along"]).and_then(|axes| self.measure(&call["x"], &axes)),
+            "max" => self.binary(Binary::Max, &call["a"], &call["b"], call.span),
+            "min" => self.binary(Binary::Min, &call["a"], &call["b"], call.span),
+            "floor" => self.rounded(f64::floor, &call["x"]),
+            "ceil" => self.rounded(f64::ceil, &call["x"]),
+            name => match Unary::ALL.into_iter().find(|op| op.name() == name && call.get("x").is_some()) {
+                Some(op) => self.unary(op, &call["x"]),
+                None => {
+                    Err(self.fail(call.span, format!("this discoc has no builtin `{name}`"), "use a newer release"))
+                }
+            },
+        }
+    }
+
+    fn measure(&mut self, x: &Arg, axes: &[usize]) -> Evaluated {
+        let (_, shape) = self.tensor_arg(x)?;
+        let depends = axes.iter().map(|&axis| match axis {
+            CHANNEL => x.value.depends,
+            TIME => Depends::Nothing,
+            _ => Depends::System,
+        });
+        let len: usize = axes.iter().unique().map(|&axis| shape[axis]).product();
+        Ok(Value { kind: Kind::Int(len as i64), depends: depends.max().unwrap_or(Depends::System) })
+    }
+
+    fn weight(&mut self, call: &Invocation) -> Evaluated {
+        let (len, init) = (self.size(&call["size"], 1..=MAX_CHANNELS)?, self.number(&call["init"])? as f32);
+        let (name, before) = (self.layer_name(call), self.declared());
+        let request = Request::vector(name.clone(), len, call["size"].value.depends, 1);
+        let node = self.declare(Request { init: Some(Init::Runs(vec![(len, init)])), ..request }, &call["weights"])?;
+        self.record(call, name, node, before, 0);
+        Ok(tensor_like(&call["size"], node))
+    }
+
+    fn attend(&mut self, call: &Invocation) -> Evaluated {
+        let (queries, shape) = self.tensor_arg(&call["queries"])?;
+        let mut inputs = vec![queries];
+        for operand in [&call["keys"], &call["values"]] {
+            let (node, other) = self.tensor_arg(operand)?;
+            if other != shape {
+                let message = format!(
+                    "the {} have {}, but the queries have {}",
+                    operand.name,
+                    self.describe(other),
+                    self.describe(shape)
+                );
+                return Err(self.fail(operand.span, message, "give all three the same shape"));
+            }
+            inputs.push(node);
+        }
+        let heads = self.groups(&call["heads"], &[("input", shape.channels())])?;
+        let buckets = self.size(&call["buckets"], 0..=MAX_BUCKETS)?;
+        if !buckets.is_multiple_of(4) {
+            return self.mistyped(
+                &call["buckets"],
+                "a multiple of 4",
+                "32 is usual, and 0 leaves out the bias by position",
+            );
+        }
+        let axis = match self.axes(&call["along"])?[..] {
+            [] => None,
+            [axis] if shape[axis] > MAX_ATTENTION_LENGTH => {
+                let message =
+                    format!("attention along {} positions is past the limit of {MAX_ATTENTION_LENGTH}", shape[axis]);
+                return Err(self.fail(call.span, message, "shorten the axis with a strided `conv` first"));
+            }
+            [axis] if axis != CHANNEL => Some(axis),
+            _ => {
+                return self.mistyped(
+                    &call["along"],
+                    "`time` or one space axis",
+                    "write `space[0]` for the first of them",
+                );
+            }
+        };
+        let (name, before) = (self.layer_name(call), self.declared());
+        if buckets > 0 {
+            let depends = call["heads"].value.depends.max(call["buckets"].value.depends);
+            let request = Request {
+                shape: vec![buckets, heads],
+                init: Some(Init::Normal),
+                ..Request::vector(name.clone(), 0, depends, 1)
+            };
+            inputs.push(self.declare(request, &call["weights"])?);
+        }
+        let op = axis.map(|axis| Op::Attention(Attention { axis, heads, buckets }));
+        let flops = op.as_ref().map_or(0, |op| op.flops(shape, shape));
+        let node = op.map_or(inputs[2], |op| self.graph.push(op, shape, &inputs, &name));
+        self.record(call, name, node, before, flops);
+        Ok(tensor_like(&call["values"], node))
+    }
+
+    /// The input of a reduction, and the shape that is left of it.
+    fn reduction(&mut self, call: &Invocation) -> Evaluated<(NodeId, Shape, bool)> {
+        let (x, shape) = self.tensor_arg(&call["x"])?;
+        if call["axes"].value.entries().is_empty() {
+            return Err(self.fail(
+                call.span,
+                format!("`{}` needs axes", call.callee),
+                format!("for example `{}(time, space)`", call.callee),
+            ));
+        }
+        let axes = self.axes(&call["axes"])?;
+        Ok((x, axes.iter().fold(shape, |shape, &axis| shape.with(axis, 1)), axes.contains(&CHANNEL)))
+    }
+
+    fn reduce(&mut self, call: &Invocation, statistic: Statistic) -> Evaluated {
+        let (x, reduced, over_channels) = self.reduction(call)?;
+        let node =
+            if reduced == self.graph.shape(x) { x } else { self.graph.derive(Op::Reduce(statistic), reduced, &[x]) };
+        Ok(if over_channels { Kind::Tensor(node).into() } else { tensor_like(&call["x"], node) })
+    }
+
+    fn normalize(&mut self, call: &Invocation) -> Evaluated {
+        let (x, mut reduced, over_channels) = self.reduction(call)?;
+        let groups = self.groups(&call["groups"], &[("input", self.graph.shape(x).channels())])?;
+        let eps = Number::new(self.non_negative(&call["eps"])? as f32);
+        if over_channels {
+            reduced[CHANNEL] = groups;
+        } else if groups > 1 {
+            return Err(self.fail(call["groups"].span, "groups divide the channels", "add `channel` to the axes"));
+        }
+        let [mean, scale] = [Statistic::Mean, Statistic::InverseDeviation { eps }]
+            .map(|statistic| self.graph.derive(Op::Reduce(statistic), reduced, &[x]));
+        let centred = self.graph.binary(Binary::Sub, x, mean);
+        Ok(tensor_like(&call["x"], self.graph.binary(Binary::Mul, centred, scale)))
+    }
+
+    fn sum_of_list(&mut self, call: &Invocation) -> Evaluated {
+        let (list, entries) = (&call["x"], call["x"].value.entries());
+        if !call["axes"].value.entries().is_empty() {
+            return Err(self.fail(call.span, "a list has no axes", format!("write `{}(list)`", call.callee)));
+        }
+        let mut total = entries.first().cloned().unwrap_or(Kind::Int(0).into());
+        for entry in entries.iter().skip(1) {
+            self.spend(1, call.span)?;
+            total = self.binary(Binary::Add, &list.with(&total), &list.with(entry), call.span)?;
+        }
+        if call.callee == "mean" {
+            total = self.binary(
+                Binary::Div,
+                &list.with(&total),
+                &list.with(&Kind::Int(entries.len() as i64).into()),
+                call.span,
+            )?;
+        }
+        // How many tensors were added does not change their channels.
+        Ok(if matches!(total.kind, Kind::Tensor(_)) { total } else { total.depending(list.value.depends) })
+    }
+
+    fn channel_or_time(&mut self, along: &Arg) -> Evaluated<usize> {
+        self.word(along, &[("channel", CHANNEL), ("time", TIME)])
+    }
+
+    fn concat(&mut self, call: &Invocation) -> Evaluated {
+        let (parts, axis) = (&call["parts"], self.channel_or_time(&call["along"])?);
+        let entries = parts.value.entries().iter().flat_map(Value::entries);
+        let nodes: Vec<NodeId> = entries.map(|entry| self.tensor(entry, parts.span, "each part")).try_collect()?;
+        let shapes = nodes.iter().map(|&node| self.graph.shape(node)).collect_vec();
+        let Some(&whole) = shapes.iter().max_by_key(|shape| shape.with(axis, 1).len()) else {
+            return Err(self.fail(call.span, "`concat` has nothing to join", "give it tensors, or a list of them"));
+        };
+        // A part may lack frames or cells altogether, as a weight or a mean does.
+        let fits = |shape: Shape| {
+            let same_cells = shape.cells() == 1 || shape.grid() == whole.grid();
+            same_cells
+                && (0..SPACE)
+                    .all(|other| other == axis || shape[other] == whole[other] || other == TIME && shape[other] == 1)
+        };
+        if let Some(&odd) = shapes.iter().find(|&&shape| !fits(shape)) {
+            let message = format!("`concat` cannot join {} with {}", self.describe(whole), self.describe(odd));
+            return Err(self.fail(
+                call.span,
+                message,
+                "the parts must agree on every other axis; undo each stride with a `conv_transpose`",
+            ));
+        }
+        self.spend(50 * nodes.len(), call.span)?;
+        let stretched =
+            nodes.iter().zip(shapes).map(|(&node, shape)| self.graph.broadcast(node, whole.with(axis, shape[axis])));
+        let stretched = stretched.collect_vec();
+        Ok(tensor_like(parts, self.graph.concat(&stretched, axis)))
+    }
+
+    fn slice(&mut self, call: &Invocation) -> Evaluated {
+        let ((x, shape), axis) = (self.tensor_arg(&call["x"])?, self.channel_or_time(&call["along"])?);
+        let len = shape[axis] as i64;
+        let bounds = [self.int(&call["from"])?, if call["to"].value.is_auto() { len } else { self.int(&call["to"])? }];
+        let [from, to] = bounds.map(|bound| if bound < 0 { bound + len } else { bound });
+        if from < 0 || to > len || from >= to {
+            let whole = count(shape[axis], if axis == TIME { "frame" } else { "channel" });
+            let message = format!("{}..{} is not a slice of {whole}", bounds[0], bounds[1]);
+            return Err(self.fail(
+                call.span,
+                message,
+                "`to` is left out of the slice, and a negative bound counts from the end",
+            ));
+        }
+        let node = self.graph.slice(x, axis, from as usize, (to - from) as usize);
+        let sizes =
+            if axis == CHANNEL { call["from"].value.depends.max(call["to"].value.depends) } else { Depends::Nothing };
+        Ok(tensor_like(&call["x"], node).depending(sizes))
+    }
+
+    fn tile(&mut self, call: &Invocation) -> Evaluated {
+        let ((x, shape), times) = (self.tensor_arg(&call["x"])?, self.size(&call["times"], 1..=MAX_CHANNELS)?);
+        let node = if times == 1 {
+            x
+        } else {
+            self.graph.derive(Op::Tile, shape.with(CHANNEL, shape.channels() * times), &[x])
+        };
+        Ok(tensor_like(&call["x"], node).depending(call["times"].value.depends))
+    }
+
+    fn faces(&mut self, call: &Invocation) -> Evaluated {
+        let shape = self.tensor_arg(&call["x"])?.1.with(CHANNEL, 1).with(TIME, 1);
+        let mut walls = [false; 3];
+        for (wall, boundary) in walls.iter_mut().rev().zip(self.domain.boundary.iter().rev()) {
+            *wall = *boundary == Boundary::Wall;
+        }
+        let all_on_a_face = (0..3).any(|axis| walls[axis] && shape.grid()[axis] == 1);
+        let node = if all_on_a_face || walls == [false; 3] {
+            let value = self.graph.number(f32::from(all_on_a_face));
+            self.graph.broadcast(value, shape)
+        } else {
+            self.graph.push(Op::Faces(walls), shape, &[], &"faces".into())
+        };
+        Ok(Kind::Tensor(node).into())
+    }
+}

@@ -1,0 +1,17 @@
+//! The `.disco` language: text to syntax tree to Luminal graph, with diagnostics. Knows nothing of devices.
+
+mod advice;
+mod diagnostic;
+mod eval;
+mod modules;
+mod parse;
+mod resolve;
+mod spec;
+mod syntax;
+mod syntax_error;
+#[cfg(test)]
+mod tests;
+
+pub use diagnostic::Diagnostics;
+pub use eval::{Discovery, Network, OperatorNetwork};
+pub use spec::{Spec, StoredSpec};

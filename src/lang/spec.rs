@@ -1,0 +1,214 @@
+//! A parsed spec and the values given to its parameters.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+use std::path::Path;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+use super::diagnostic::{Diagnostic, Diagnostics};
+use super::eval::{self, Discovery, OperatorNetwork};
+use super::modules::{Finder, Modules, SourceFile};
+use super::syntax::{Expr, Span};
+use super::{advice, parse};
+use crate::domain::{Boundary, Domain};
+use crate::files::Context;
+use crate::text::suggest;
+use crate::{Error, Result};
+
+const MAX_FILE_BYTES: u64 = 256 << 10;
+const SHIPPED: [(&str, &str); 2] =
+    [("disco", include_str!("../../operators/disco.disco")), ("heat", include_str!("../../operators/heat.disco"))];
+
+/// Parses a spec written inside a Rust program, to a `Result<`[`Spec`](crate::Spec)`>`.
+///
+/// ```
+/// let spec = discoc::disco! {
+///     param width = 4;
+///     operator(u) { u |> conv(width) |> gelu |> conv(fields) }
+/// }?;
+/// let wider = spec.set("width", 8)?;
+/// # Ok::<(), discoc::Error>(())
+/// ```
+#[macro_export]
+macro_rules! disco {
+    ($($token:tt)*) => {
+        $crate::Spec::parse(concat!("disco! at ", file!(), ":", line!()), stringify!($($token)*))
+    };
+}
+
+/// A `.disco` program whose syntax and names are sound. Shapes are checked once it meets a [`Domain`].
+#[derive(Clone, Debug)]
+pub struct Spec {
+    pub(super) modules: Arc<Modules>,
+    /// Values for parameters. The spans of each are in a file of its own, after the modules' files.
+    pub(super) overrides: BTreeMap<String, Arc<Override>>,
+    pub(super) files: Arc<[SourceFile]>,
+}
+
+#[derive(Debug)]
+pub(super) struct Override {
+    text: String,
+    pub value: Expr,
+}
+
+/// A spec as a model keeps it: whole, with the library as it was.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct StoredSpec {
+    files: Vec<SourceFile>,
+    parameters: BTreeMap<String, String>,
+}
+
+impl Spec {
+    /// Parses `text`, which messages call `name`. It may `use` the standard library, but no files.
+    pub fn parse(name: &str, text: &str) -> Result<Spec> {
+        if text.len() as u64 > MAX_FILE_BYTES {
+            return Err(too_long(Path::new(name)));
+        }
+        Spec::new(
+            SourceFile::new(name, text),
+            &|_, _| Err("only a spec that is in a file can use other files".into()),
+            &[],
+        )
+    }
+
+    /// Reads a file or, if there is none of that name, a spec that ships with discoc, such as `disco`.
+    pub fn load(path: impl AsRef<Path>) -> Result<Spec> {
+        let path = path.as_ref();
+        let name = path.to_string_lossy();
+        if !path.is_file() {
+            let stem = name.strip_suffix(".disco").unwrap_or(&name);
+            if Spec::ships(stem) || !path.exists() {
+                return Spec::shipped(stem).map_err(|fault| Error::file(path, format!("no such file, and {fault}")));
+            }
+        }
+        let own = path.canonicalize().ok();
+        let find = |from: &SourceFile, used: &str| {
+            let beside = Path::new(&from.name).with_file_name(used.replace('\\', "/"));
+            let found = beside.canonicalize().map_err(|fault| format!("{}: {fault}", beside.display()))?;
+            let here = std::env::current_dir().unwrap_or_default();
+            let shortest = if Some(&found) == own.as_ref() { path } else { found.strip_prefix(here).unwrap_or(&found) };
+            read(shortest).map_err(|fault| fault.to_string())
+        };
+        Spec::new(read(path)?, &find, &[])
+    }
+
+    pub(crate) fn ships(name: &str) -> bool {
+        SHIPPED.iter().any(|(shipped, _)| *shipped == name)
+    }
+
+    pub(crate) fn shipped(name: &str) -> Result<Spec> {
+        let unknown = || {
+            Error::Invalid(format!(
+                "no shipped spec has that name: {}",
+                suggest(name, SHIPPED.map(|(shipped, _)| shipped))
+            ))
+        };
+        let (_, text) = SHIPPED.iter().find(|(shipped, _)| *shipped == name).ok_or_else(unknown)?;
+        Spec::parse(&format!("{name}.disco"), text)
+    }
+
+    fn new(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Spec> {
+        let modules = Modules::load(root, finder, kept).map_err(Error::Spec)?;
+        Ok(Spec { files: modules.files.clone(), modules: Arc::new(modules), overrides: BTreeMap::new() })
+    }
+
+    /// Gives a parameter another value, as `--set name=value` does.
+    pub fn set(&self, name: &str, value: impl ToString) -> Result<Spec> {
+        let (name, text) = (name.trim(), value.to_string().trim().to_owned());
+        let line = SourceFile::new("--set", &format!("{name}={text}"));
+        let span = Span { file: self.files.len(), start: 0, end: line.text.find('=').unwrap_or(0) };
+        let mut spec = Spec { files: self.files.iter().cloned().chain([line.clone()]).collect(), ..self.clone() };
+        if !self.parameters().any(|parameter| parameter == name) {
+            let fault = Diagnostic::new(
+                span,
+                format!("{} has no parameter `{name}`", self.name()),
+                suggest(name, self.parameters()),
+            );
+            return Err(spec.error(vec![fault]));
+        }
+        let value = parse::expression(span.file, &line.text, span.end + 1).map_err(|fault| spec.error(vec![fault]))?;
+        spec.overrides.insert(name.into(), Arc::new(Override { text, value }));
+        Ok(spec)
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.files[0].name
+    }
+
+    pub(crate) fn parameters(&self) -> impl Iterator<Item = &str> + Clone {
+        self.modules.globals.iter().filter(|global| global.is_param).map(|global| &*global.name.text)
+    }
+
+    pub(super) fn error(&self, faults: Vec<Diagnostic>) -> Error {
+        Error::Spec(Diagnostics::new(&self.files, faults))
+    }
+
+    pub(crate) fn operator(&self, domain: &Domain) -> Result<OperatorNetwork> {
+        advice::build(self, domain, eval::operator)
+    }
+
+    /// The operator, and what discovers its θ if the spec says.
+    pub(crate) fn networks(&self, domain: &Domain) -> Result<(OperatorNetwork, Option<Discovery>)> {
+        advice::build(self, domain, eval::networks)
+    }
+
+    /// `domain`, with its grid enlarged if the spec needs that.
+    pub(crate) fn roomy(&self, domain: &Domain) -> Result<Domain> {
+        let grid = advice::fitting_grid(self, domain, eval::networks, true);
+        Domain::new(grid.as_ref().unwrap_or(&domain.grid), domain.fields, &domain.boundary)
+    }
+
+    /// Checks shapes with no domain at hand. A spec may be meant for one rank or one number of
+    /// fields, so it passes if any of a range of roomy domains suits it.
+    pub(crate) fn check(&self) -> Result<()> {
+        if self.modules.networks.is_empty() && self.modules.blocks.values().any(|block| block.name.span.file == 0) {
+            return Ok(());
+        }
+        let grids: [&[usize]; 3] = [&[128, 128], &[1024], &[64, 64, 64]];
+        let mut first_faults = None;
+        for (fields, boundary, grid) in itertools::iproduct!([2, 1, 3, 4], [Boundary::Wall, Boundary::Periodic], grids)
+        {
+            let domain = self.roomy(&Domain::new(grid, fields, &[boundary])?)?;
+            let Err(mut faults) = eval::networks(self, &domain) else { return Ok(()) };
+            let is_runaway = faults.iter().any(|fault| fault.hint.contains(eval::RUNAWAY));
+            faults.iter_mut().for_each(|fault| fault.notes.push(format!("checked on {domain}")));
+            first_faults.get_or_insert(faults);
+            if is_runaway {
+                break;
+            }
+        }
+        Err(self.error(first_faults.unwrap_or_default()))
+    }
+
+    pub(crate) fn to_stored(&self) -> StoredSpec {
+        let parameters = self.overrides.iter().map(|(name, given)| (name.clone(), given.text.clone()));
+        StoredSpec { files: self.modules.files_to_keep(), parameters: parameters.collect() }
+    }
+
+    pub(crate) fn from_stored(stored: &StoredSpec) -> Result<Spec> {
+        let root = stored.files.first().ok_or_else(|| Error::Invalid("the stored spec is empty".into()))?;
+        let find = |from: &SourceFile, used: &str| {
+            let file = stored.files.iter().find(|file| !file.is_library && from.uses.get(used) == Some(&file.name));
+            file.cloned().ok_or_else(|| "the model does not hold this file".to_owned())
+        };
+        let spec = Spec::new(root.clone(), &find, &stored.files)?;
+        stored.parameters.iter().try_fold(spec, |spec, (name, value)| spec.set(name, value))
+    }
+}
+
+fn too_long(path: &Path) -> Error {
+    Error::file(path, format!("this is over {} KB, too long for a spec", MAX_FILE_BYTES >> 10))
+}
+
+fn read(path: &Path) -> Result<SourceFile> {
+    let mut bytes = vec![];
+    std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).at(path)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    match text.contains('\0') {
+        true => Err(Error::file(path, "this is not a spec: it is not text")),
+        false if bytes.len() as u64 > MAX_FILE_BYTES => Err(too_long(path)),
+        false => Ok(SourceFile::new(path.to_string_lossy(), &text)),
+    }
+}

@@ -1,0 +1,45 @@
+//! A language and compiler for neural PDE operators.
+//!
+//! Write a [`Spec`], bind its parameters, compile it for a [`Domain`], and step a state:
+//!
+//! ```
+//! use discoc::{Boundary, Domain, disco};
+//!
+//! let spec = disco! {
+//!     param speed = 1.0;
+//!     operator(u) { -speed * weight(fields) as decay * u }
+//! }?;
+//! let domain = Domain::new(&[64], 1, &[Boundary::Periodic])?;
+//! let operator = spec.set("speed", 2.0)?.compile(&domain)?;
+//!
+//! let mut u = vec![1.0; domain.state_len()];
+//! operator.step(&[0.5], &mut u)?;
+//! assert!((u[0] - (-1.0f32).exp()).abs() < 1e-4);
+//! # Ok::<(), discoc::Error>(())
+//! ```
+
+#![warn(missing_docs)]
+
+mod backend;
+#[doc(hidden)]
+pub mod cli;
+mod data;
+mod domain;
+mod error;
+mod files;
+mod graph;
+mod lang;
+mod model;
+mod solver;
+mod study;
+mod tensors;
+#[cfg(test)]
+mod testing;
+mod text;
+
+pub use domain::{Boundary, Domain};
+pub use error::{Error, Result};
+pub use graph::weights::Slice;
+pub use lang::{Diagnostics, Spec};
+pub use model::Operator;
+pub use solver::Steps;

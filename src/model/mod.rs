@@ -1,0 +1,77 @@
+//! The three networks joined into a model: its weights, its file, and its predictions. Knows no data layouts.
+
+mod compiled;
+pub mod import;
+mod operator;
+mod predictor;
+pub mod scaling;
+mod store;
+mod system;
+
+pub use compiled::{Compiled, Lowered};
+pub use operator::{CompiledOperator, Operator};
+pub use predictor::{Predictor, Rollout};
+pub use system::{Field, System};
+
+use rand::Rng;
+
+use crate::graph::weights::Weight;
+use crate::lang::Spec;
+use crate::tensors::{Tensor, Tensors};
+use crate::{Error, Result};
+
+/// Which of a spec's networks something belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Part {
+    Operator,
+    Hypernetwork,
+    Head,
+}
+
+impl Part {
+    pub fn name(self) -> &'static str {
+        match self {
+            Part::Operator => "operator",
+            Part::Hypernetwork => "hypernetwork",
+            Part::Head => "head",
+        }
+    }
+}
+
+/// All that a prediction needs.
+#[derive(Clone)]
+pub struct Model {
+    pub spec: Spec,
+    pub systems: Vec<System>,
+    /// By [`System::key`].
+    pub weights: Tensors,
+}
+
+impl Model {
+    pub fn untrained(spec: Spec, systems: Vec<System>) -> Model {
+        Model { spec, systems, weights: Tensors::new() }
+    }
+
+    /// Gives initial values to each weight that `predictor` needs and the model lacks.
+    pub fn initialise(&mut self, predictor: &Predictor, random: &mut impl Rng) {
+        for (key, weight) in predictor.declared() {
+            let initial = || Tensor { shape: weight.shape.clone(), values: weight.initial_values(random) };
+            self.weights.entry(key.clone()).or_insert_with(initial);
+        }
+    }
+
+    /// The values of a weight that a network declares.
+    fn values(&self, key: &str, weight: &Weight) -> Result<&[f32]> {
+        let misfit = |found: String| {
+            Error::Invalid(format!(
+                "the weights do not fit the spec: the first that differs is `{key}`, which needs shape {:?} but {found}",
+                weight.shape
+            ))
+        };
+        match self.weights.get(key) {
+            Some(tensor) if tensor.shape == weight.shape => Ok(&tensor.values),
+            Some(tensor) => Err(misfit(format!("has {:?}", tensor.shape))),
+            None => Err(misfit("is not in the model".into())),
+        }
+    }
+}

@@ -1,0 +1,80 @@
+//! The physical systems that a model knows.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::Part;
+use crate::domain::{Boundary, Domain};
+use crate::graph::weights::{Depends, Owner, Weight};
+use crate::text::count;
+use crate::{Error, Result};
+
+/// A list of fields and a boundary for each axis. It has no grid: a model serves any.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct System {
+    pub name: String,
+    pub boundary: Vec<Boundary>,
+    pub fields: Vec<Field>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Field {
+    /// None if the field is known only by its place in the data.
+    pub name: Option<String>,
+    /// Fields with the same column share their embedding, across systems.
+    pub column: String,
+}
+
+impl System {
+    pub fn new(name: &str, boundary: &[Boundary], fields: &[String]) -> System {
+        let fields = fields.iter().map(|name| Field { name: Some(name.clone()), column: name.clone() });
+        System { name: name.into(), boundary: boundary.to_vec(), fields: fields.collect() }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.boundary.len()
+    }
+
+    pub fn domain(&self, grid: &[usize]) -> Result<Domain> {
+        if grid.len() != self.rank() {
+            return Err(Error::Invalid(format!(
+                "the system `{}` is {}D, but the data is {}D",
+                self.name,
+                self.rank(),
+                grid.len()
+            )));
+        }
+        Domain::new(grid, self.fields.len(), &self.boundary)
+    }
+
+    /// The name under which a model stores this system's copy of a weight.
+    pub fn key(&self, part: Part, weight: &Weight) -> String {
+        let owner = match weight.owner {
+            Owner::Systems(Depends::Nothing) => String::new(),
+            Owner::Systems(Depends::Rank) => format!("@{}d", self.rank()),
+            Owner::Systems(Depends::System) => format!("@system:{}", self.name),
+            Owner::Field(index) => format!("@field:{}", self.fields[index].column),
+        };
+        format!("{}.{}{owner}", part.name(), weight.name)
+    }
+
+    /// Where each of its fields is among `names`, if all are there by name.
+    pub fn find_fields(&self, names: &[String]) -> Option<Vec<usize>> {
+        self.fields.iter().map(|field| names.iter().position(|name| Some(name) == field.name.as_ref())).collect()
+    }
+
+    /// Whether taking data's fields in their order cannot mistake one named field for another.
+    pub fn takes_fields_in_order(&self, fields: usize) -> bool {
+        fields == self.fields.len() && (fields == 1 || self.fields.iter().all(|field| field.name.is_none()))
+    }
+}
+
+impl fmt::Display for System {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let names: Option<Vec<&str>> = self.fields.iter().map(|field| field.name.as_deref()).collect();
+        let fields = names.map_or_else(|| count(self.fields.len(), "field"), |names| names.join(", "));
+        write!(f, "{} ({}D, {}: {fields})", self.name, self.rank(), self.boundary.iter().dedup().join(","))
+    }
+}

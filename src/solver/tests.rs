@@ -1,0 +1,103 @@
+use super::*;
+
+/// u' = -2 t u², so u(1) = u(0) / (1 + u(0)).
+fn riccati(t: f64, u: &[f32], du: &mut [f32]) -> Result<()> {
+    du.iter_mut().zip(u).for_each(|(du, u)| *du = -2.0 * t as f32 * u * u);
+    Ok(())
+}
+
+fn solve(settings: Settings, u: &[f32], rate: impl Rate) -> Result<(Vec<f32>, Steps, Vec<(f64, f64)>)> {
+    let (mut u, mut spans) = (u.to_vec(), vec![]);
+    let mut stages = Stages::new(settings.method, u.len())?;
+    let steps = advance(&settings, &mut stages, &mut u, rate, |t, h, _| spans.push((t, h)))?;
+    Ok((u, steps, spans))
+}
+
+fn method(name: &str) -> Settings {
+    Settings { method: Tableau::ALL.iter().find(|method| method.name == name).unwrap(), ..Settings::default() }
+}
+
+#[test]
+fn each_method_shows_its_order() {
+    // A point on the unit circle that turns at the rate (2 + 4t) |u|²: nonlinear, and not autonomous.
+    let spin = |t: f64, u: &[f32], du: &mut [f32]| {
+        let rate = (2.0 + 4.0 * t as f32) * (u[0] * u[0] + u[1] * u[1]);
+        du.copy_from_slice(&[-rate * u[1], rate * u[0]]);
+        Ok(())
+    };
+    // Few enough steps to stay above rounding, and enough to be in the asymptotic range.
+    for (name, order, steps) in
+        [("euler", 1.0, 2000), ("heun", 2.0, 200), ("bosh3", 3.0, 40), ("rk4", 4.0, 20), ("dopri5", 5.0, 12)]
+    {
+        let error = |steps| {
+            let (u, ..) = solve(Settings { steps: Some(steps), ..method(name) }, &[1.0, 0.0], spin).unwrap();
+            (f64::from(u[0]) - 4f64.cos()).hypot(f64::from(u[1]) - 4f64.sin())
+        };
+        let measured = (error(steps) / error(2 * steps)).log2();
+        assert!((measured - order).abs() < 0.35, "{name} converges with order {measured:.2}");
+        assert_eq!(method(name).method.order as f64, order);
+    }
+}
+
+#[test]
+fn error_estimates_vanish_for_polynomials_below_the_order() {
+    for method in Tableau::ALL.iter().filter(|method| !method.error.is_empty()) {
+        let times = (0..method.b.len()).map(|stage| method.time(stage)).chain([1.0]);
+        let estimate =
+            |power| times.clone().zip(method.error).map(|(t, weight)| weight * t.powi(power)).sum::<f64>().abs();
+        assert!((0..method.order as i32 - 1).all(|power| estimate(power) < 1e-15), "{}", method.name);
+        assert!(estimate(method.order as i32 - 1) > 1e-5, "{}", method.name);
+    }
+}
+
+#[test]
+fn adaptive_steps_meet_the_tolerance_and_end_on_one() {
+    for name in ["bosh3", "dopri5"] {
+        let (u, steps, spans) = solve(Settings { max_steps: 1000, ..method(name) }, &[3.0; 700], riccati).unwrap();
+        assert!(u.iter().all(|u| (u - 0.75).abs() < 5e-5), "{name}: {}", u[0]);
+        assert_eq!((steps.forced, steps.taken), (0, spans.len()));
+        assert!(steps.taken < 100);
+        assert!(spans.windows(2).all(|pair| pair[0].0 + pair[0].1 == pair[1].0));
+        assert_eq!(spans.last().map(|(t, h)| t + h), Some(1.0));
+    }
+}
+
+#[test]
+fn steps_that_cannot_shrink_are_forced_and_counted() {
+    for max_steps in [1, 3, 7] {
+        let (_, steps, _) =
+            solve(Settings { max_steps, rtol: 1e-12, atol: 0.0, ..method("bosh3") }, &[1.0], riccati).unwrap();
+        assert_eq!(steps, Steps { taken: max_steps, rejected: 0, forced: max_steps, evaluations: 2 + 3 * max_steps });
+    }
+}
+
+#[test]
+fn a_sudden_change_is_rejected_then_resolved() {
+    let ramp = |t: f64, _: &[f32], du: &mut [f32]| {
+        du.fill(100.0 * (t as f32 - 0.6).max(0.0).powi(2));
+        Ok(())
+    };
+    let (u, steps, _) = solve(Settings { max_steps: 10_000, ..method("bosh3") }, &[1.0], ramp).unwrap();
+    assert!(steps.rejected > 0 && steps.forced == 0, "{steps:?}");
+    assert!((u[0] - (1.0 + 6.4 / 3.0)).abs() < 1e-3, "{u:?}");
+}
+
+#[test]
+fn a_state_at_rest_stays_there() {
+    let (u, steps, _) = solve(method("bosh3"), &[0.0; 5], riccati).unwrap();
+    assert_eq!((u, steps.forced, steps.rejected), (vec![0.0; 5], 0, 0));
+}
+
+#[test]
+fn a_blow_up_is_reported_near_its_time() {
+    // u' = u² from 2 has a pole at t = 0.5.
+    let square = |_: f64, u: &[f32], du: &mut [f32]| {
+        du[0] = u[0] * u[0];
+        Ok(())
+    };
+    for name in ["bosh3", "rk4"] {
+        let fault = solve(method(name), &[2.0], square).unwrap_err();
+        assert!(matches!(fault, Error::NotFinite { time, .. } if (0.5..0.7).contains(&time)), "{name}: {fault}");
+    }
+    assert!(matches!(solve(method("bosh3"), &[f32::NAN], square), Err(Error::NotFinite { time: 0.0, .. })));
+}

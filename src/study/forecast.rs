@@ -1,0 +1,103 @@
+//! Rolls a model out on a file's trajectories, and writes the predicted frames.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::matching::Match;
+use super::metrics::{nrmse, over_fields};
+use crate::data::{Dataset, WellWriter};
+use crate::model::{Model, Predictor, Rollout};
+use crate::solver::Steps;
+use crate::text::count;
+use crate::{Error, Result};
+
+pub struct Request<'a> {
+    pub trajectories: &'a [usize],
+    /// The context's first frame.
+    pub start: usize,
+    pub steps: usize,
+    pub rediscover: bool,
+    pub out: &'a Path,
+}
+
+pub struct Outcome {
+    /// The index that the first predicted frame has in the data.
+    pub first_frame: usize,
+    pub steps: Steps,
+    /// For each step that the data has too, the mean NRMSE of the prediction and of repeating the context's last frame.
+    pub errors: Vec<[f64; 2]>,
+}
+
+/// `on_frames` is told of each few frames done.
+pub fn forecast(
+    model: &Model,
+    matched: &Match,
+    data: &Dataset,
+    request: &Request,
+    on_frames: impl Fn(usize),
+) -> Result<Outcome> {
+    let predictor = Predictor::new(&model.spec, matched.system, &data.description().grid())?;
+    let (weights, cells) = (predictor.bind(model)?, predictor.domain.cells());
+    let first_frame = request.start.saturating_add(predictor.context);
+    if first_frame > data.frames() {
+        let (has, context) = (count(data.frames(), "frame"), predictor.context);
+        let hint =
+            data.frames().checked_sub(context).map_or(String::new(), |last| format!(": --start can be {last} at most"));
+        return Err(Error::file(
+            &data.path,
+            format!("it has {has}, too few for a context of {context} from frame {}{hint}", request.start),
+        ));
+    }
+    let (mut description, written) = data.description().subset(&matched.fields);
+    description
+        .axes
+        .iter_mut()
+        .zip(&matched.system.boundary)
+        .for_each(|(axis, own)| _ = axis.boundary.get_or_insert(*own));
+    let places = written.iter().filter_map(|field| matched.fields.iter().position(|own| own == field)).collect_vec();
+    let times = (0..request.steps).map(|step| data.time(first_frame + step)).collect_vec();
+    let writer = WellWriter::create(request.out, &description, request.trajectories.len(), &times, &[])?;
+
+    let mut errors = vec![[0.0; 2]; request.steps.min(data.frames() - first_frame)];
+    let (mut steps, batch_len) = (Steps::default(), rayon::current_num_threads());
+    for (batch_index, batch) in request.trajectories.chunks(batch_len).enumerate() {
+        let contexts: Vec<_> =
+            batch.iter().map(|&index| data.read(index, request.start..first_frame, &matched.fields)).try_collect()?;
+        let last_frames = contexts.iter().map(|context| predictor.last_frame(context)).collect_vec();
+        let mut rollout = Rollout::new(&predictor, &weights, contexts, request.rediscover);
+        for step in 0..request.steps {
+            let frames = rollout.advance().map_err(|fault| match fault {
+                Error::NotFinite { sample, time } => Error::Invalid(format!(
+                    "the state of trajectory {} is not finite at t = {time} of step {} (frame {}). Try fewer --steps, or a larger max_steps",
+                    batch[sample],
+                    step + 1,
+                    first_frame + step
+                )),
+                fault => fault,
+            })?;
+            for (sample, (frame, taken)) in frames.iter().enumerate() {
+                writer.write(
+                    batch_index * batch_len + sample,
+                    step,
+                    places.iter().map(|place| &frame[place * cells..][..cells]),
+                )?;
+                steps = [steps, *taken].into_iter().sum();
+                let truth = (step < errors.len())
+                    .then(|| data.read(batch[sample], first_frame + step..first_frame + step + 1, &matched.fields));
+                match truth {
+                    Some(Ok(truth)) => {
+                        for (total, guess) in errors[step].iter_mut().zip([frame, &last_frames[sample]]) {
+                            *total += over_fields(nrmse, guess, &truth, cells) / request.trajectories.len() as f64;
+                        }
+                    }
+                    // The prediction does not need these frames, so a fault in them only ends the scoring.
+                    _ => errors.truncate(step),
+                }
+            }
+            on_frames(batch.len());
+        }
+    }
+    writer.finish()?;
+    Ok(Outcome { first_frame, steps, errors })
+}

@@ -1,0 +1,102 @@
+//! Which of a model's systems a data file is, and which of its fields are which.
+
+use itertools::Itertools;
+
+use crate::data::Dataset;
+use crate::model::System;
+use crate::text::{count, suggest};
+use crate::{Error, Result};
+
+pub struct Match<'a> {
+    pub system: &'a System,
+    /// The data's field for each of the system's.
+    pub fields: Vec<usize>,
+    pub notices: Vec<String>,
+}
+
+/// The data's fields of these names; all of them if there are no names.
+pub fn chosen_fields(data: &Dataset, chosen: &[String]) -> Result<Vec<usize>> {
+    let names = data.description().fields();
+    if let Some(twice) = chosen.iter().duplicates().next() {
+        return Err(Error::Invalid(format!("--fields names `{twice}` twice")));
+    }
+    let find = |wanted: &String| {
+        let unknown = || {
+            Error::file(
+                &data.path,
+                format!("it has no field `{wanted}`: {}", suggest(wanted, names.iter().map(String::as_str))),
+            )
+        };
+        names.iter().position(|name| name == wanted.trim()).ok_or_else(unknown)
+    };
+    if chosen.is_empty() { Ok((0..names.len()).collect()) } else { chosen.iter().map(find).collect() }
+}
+
+/// `chosen` names the data's fields to use, in the system's order.
+pub fn find<'a>(systems: &'a [System], name: Option<&str>, data: &Dataset, chosen: &[String]) -> Result<Match<'a>> {
+    let (description, offered) = (data.description(), chosen_fields(data, chosen)?);
+    let (all_names, rank) = (description.fields(), description.axes.len());
+    let names = offered.iter().map(|&field| all_names[field].clone()).collect_vec();
+    let by_name =
+        |system: &System| Some(system.find_fields(&names)?.into_iter().map(|index| offered[index]).collect_vec());
+    let in_order = |system: &System| {
+        let is_up_to_the_user = !chosen.is_empty() || !data.has_field_names();
+        (system.takes_fields_in_order(names.len()) || is_up_to_the_user && system.fields.len() == names.len())
+            .then(|| offered.clone())
+    };
+    let candidates = match name {
+        None => systems.iter().collect_vec(),
+        Some(name) => {
+            let unknown = || {
+                Error::Invalid(format!(
+                    "the model has no system `{name}`: {}",
+                    suggest(name, systems.iter().map(|system| &*system.name))
+                ))
+            };
+            vec![systems.iter().find(|system| system.name == name).ok_or_else(unknown)?]
+        }
+    };
+    let fitting = candidates.iter().filter(|system| system.rank() == rank).filter_map(|&system| {
+        let named = by_name(system);
+        // Best is a system that has just these fields and this boundary.
+        let distance = (named.is_none(), system.fields.len() != names.len(), system.boundary != description.boundary());
+        Some((distance, system, named.or_else(|| in_order(system))?))
+    });
+    let held = format!("it is {rank}D with {} ({})", count(names.len(), "field"), names.join(", "));
+    let ((is_by_order, ..), system, fields) =
+        match fitting.min_set_by_key(|(distance, ..)| *distance).into_iter().at_most_one() {
+            Ok(Some(best)) => best,
+            Ok(None) => {
+                let hint = "If only the names differ, list the data's fields in the system's order with --fields";
+                return Err(Error::file(
+                    &data.path,
+                    format!("{held}, but the model has {}. {hint}", candidates.iter().join("; ")),
+                ));
+            }
+            Err(several) => {
+                let names = several.map(|(_, system, _)| &system.name).join(", ");
+                return Err(Error::file(
+                    &data.path,
+                    format!("{held}, which fits several systems: choose from {names} with --system"),
+                ));
+            }
+        };
+    let mut notices = vec![];
+    if is_by_order && chosen.is_empty() && (names.len() > 1 || name.is_none()) {
+        notices.push(format!("taking {} as the fields of {system}, in that order", names.join(", ")));
+    }
+    if description.axes.iter().zip(&system.boundary).any(|(axis, own)| axis.boundary != Some(*own))
+        && system.boundary != description.boundary()
+    {
+        let (theirs, ours) = (description.boundary().iter().join(","), system.boundary.iter().join(","));
+        notices.push(format!(
+            "the data's boundary is {theirs}, but `{}` was trained with {ours}: using that",
+            system.name
+        ));
+    }
+    if fields.len() < names.len() {
+        let unused = offered.iter().filter(|field| !fields.contains(field)).map(|&field| &all_names[field]).join(", ");
+        notices.push(format!("`{}` does not predict {unused}", system.name));
+    }
+    Ok(Match { system, fields, notices })
+}

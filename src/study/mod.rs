@@ -1,0 +1,5 @@
+//! Models put to work on data: matching them, predicting and scoring. Knows no kernels.
+
+pub mod forecast;
+pub mod matching;
+pub mod metrics;

@@ -1,0 +1,124 @@
+//! Named float tensors in safetensors files.
+
+use std::borrow::Cow;
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+use std::path::Path;
+
+use half::{bf16, f16};
+use safetensors::tensor::Metadata;
+use safetensors::{Dtype, View};
+
+use crate::backend::zeros;
+use crate::files::{Context, Draft};
+use crate::{Error, Result};
+
+/// The safetensors format's own limit.
+const MAX_HEADER_BYTES: u64 = 100_000_000;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Tensor {
+    pub shape: Vec<usize>,
+    pub values: Vec<f32>,
+}
+
+pub type Tensors = BTreeMap<String, Tensor>;
+pub type Notes = HashMap<String, String>;
+
+impl View for &Tensor {
+    fn dtype(&self) -> Dtype {
+        Dtype::F32
+    }
+
+    fn shape(&self) -> &[usize] {
+        &self.shape
+    }
+
+    fn data(&self) -> Cow<'_, [u8]> {
+        Cow::Borrowed(bytemuck::cast_slice(&self.values))
+    }
+
+    fn data_len(&self) -> usize {
+        size_of_val(&self.values[..])
+    }
+}
+
+pub fn write<'a>(
+    path: &Path,
+    tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+    notes: Option<Notes>,
+) -> Result<()> {
+    let draft = Draft::new(path)?;
+    safetensors::serialize_to_file(tensors, notes, draft.path()).at(path)?;
+    draft.publish()
+}
+
+/// An open safetensors file. Tensors are read one at a time, so a model is never in memory twice.
+pub struct Reader<'a> {
+    path: &'a Path,
+    file: File,
+    header: Metadata,
+    data_start: u64,
+}
+
+impl<'a> Reader<'a> {
+    /// `kind` is what the file should be, for the message if it is not.
+    pub fn open(path: &'a Path, kind: &str) -> Result<Reader<'a>> {
+        let mut file = File::open(path).at(path)?;
+        let (size, mut length) = (file.metadata().at(path)?.len(), [0; 8]);
+        let wrong = |why: String| Error::file(path, format!("this is not {kind}: {why}"));
+        let length = file.read_exact(&mut length).map_or(u64::MAX, |()| u64::from_le_bytes(length));
+        if length > MAX_HEADER_BYTES {
+            return Err(wrong("it has no safetensors header".into()));
+        }
+        let truncated =
+            || Error::file(path, format!("the file is truncated at {size} bytes: copy or download it again"));
+        if 8 + length > size {
+            return Err(truncated());
+        }
+        let header = std::io::BufReader::new((&mut file).take(length));
+        let header: Metadata = serde_json::from_reader(header).map_err(|fault| wrong(fault.to_string()))?;
+        if (8 + length).saturating_add(header.data_len() as u64) > size {
+            return Err(truncated());
+        }
+        Ok(Reader { path, file, header, data_start: 8 + length })
+    }
+
+    pub fn note(&self, key: &str) -> Option<&str> {
+        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn names(&self) -> Vec<String> {
+        self.header.offset_keys()
+    }
+
+    pub fn require(&mut self, name: &str) -> Result<Tensor> {
+        let held = self.names().iter().take(12).map(|name| format!("`{name}`")).collect::<Vec<_>>().join(", ");
+        self.tensor(name)?.ok_or_else(|| Error::file(self.path, format!("it has no tensor `{name}`, only {held}")))
+    }
+
+    pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
+        let Some(info) = self.header.info(name) else { return Ok(None) };
+        let mut bytes = zeros(info.data_offsets.1 - info.data_offsets.0)?;
+        let start = SeekFrom::Start(self.data_start + info.data_offsets.0 as u64);
+        self.file.seek(start).and_then(|_| self.file.read_exact(&mut bytes)).at(self.path)?;
+        let values = floats(&bytes, info.dtype)
+            .ok_or_else(|| Error::file(self.path, format!("`{name}` holds {:?}, not floats", info.dtype)))?;
+        Ok(Some(Tensor { shape: info.shape.clone(), values }))
+    }
+}
+
+/// Little-endian floats of any width, as 32-bit ones.
+pub fn floats(bytes: &[u8], dtype: Dtype) -> Option<Vec<f32>> {
+    fn each<const N: usize>(bytes: &[u8], convert: impl Fn([u8; N]) -> f32) -> Vec<f32> {
+        bytes.as_chunks().0.iter().map(|&value| convert(value)).collect()
+    }
+    Some(match dtype {
+        Dtype::F32 => each(bytes, f32::from_le_bytes),
+        Dtype::F64 => each(bytes, |value| f64::from_le_bytes(value) as f32),
+        Dtype::F16 => each(bytes, |value| f16::from_le_bytes(value).into()),
+        Dtype::BF16 => each(bytes, |value| bf16::from_le_bytes(value).into()),
+        _ => return None,
+    })
+}

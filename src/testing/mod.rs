@@ -1,0 +1,55 @@
+//! What the crate's tests share.
+
+pub mod specs;
+
+use proptest::test_runner::{Config, RngSeed};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+
+use crate::{Boundary, Domain, Spec};
+
+/// Seeded, so that a run is repeatable. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for a longer or another search.
+pub fn seeded(cases: u32) -> Config {
+    let given = |name| std::env::var_os(name).is_some();
+    let default = Config::default();
+    Config {
+        cases: if given("PROPTEST_CASES") { default.cases } else { cases },
+        rng_seed: if given("PROPTEST_RNG_SEED") { default.rng_seed } else { RngSeed::Fixed(2025) },
+        failure_persistence: None,
+        max_shrink_iters: 60,
+        ..default
+    }
+}
+
+pub fn spec(text: &str) -> Spec {
+    Spec::parse("test.disco", text).unwrap()
+}
+
+/// `boundary` has a letter for each axis, or one for all: `p` or `w`.
+pub fn domain(grid: &[usize], fields: usize, boundary: &str) -> Domain {
+    let boundary: Vec<_> =
+        boundary.chars().map(|c| if c == 'p' { Boundary::Periodic } else { Boundary::Wall }).collect();
+    Domain::new(grid, fields, &boundary).unwrap()
+}
+
+/// Uniform from -1 to 1.
+pub fn noise(len: usize, seed: u64) -> Vec<f32> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    (0..len).map(|_| random.random_range(-1.0..1.0)).collect()
+}
+
+pub fn norm(values: impl IntoIterator<Item = f32>) -> f64 {
+    values.into_iter().map(|value| f64::from(value).powi(2)).sum::<f64>().sqrt()
+}
+
+pub fn relative_error(got: &[f32], want: &[f32]) -> f64 {
+    assert_eq!(got.len(), want.len());
+    norm(got.iter().zip(want).map(|(got, want)| got - want)) / norm(want.iter().copied()).max(1e-30)
+}
+
+#[track_caller]
+pub fn assert_close(got: &[f32], want: &[f32], tolerance: f64) {
+    let error = relative_error(got, want);
+    let shown = got.len().min(12);
+    assert!(error <= tolerance, "relative error {error:.1e}\n got {:?}\nwant {:?}", &got[..shown], &want[..shown]);
+}
