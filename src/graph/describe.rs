@@ -57,9 +57,7 @@ fn operation(op: &Op) -> String {
         Op::Tile => "tile".into(),
         Op::Slice { axis, start } => format!("slice[{} from {start}]", AXES[*axis]),
         Op::Concat { .. } => "concat".into(),
-        Op::Reduce(Statistic::Sum) => "sum".into(),
-        Op::Reduce(Statistic::Mean) => "mean".into(),
-        Op::Reduce(Statistic::InverseDeviation { .. }) => "inverse_deviation".into(),
+        Op::Reduce(statistic) => statistic.name().into(),
         Op::Conv(conv) => convolution(conv),
         Op::Attention(attention) => format!("attention[{}, {} heads]", AXES[attention.axis], attention.heads),
         Op::Contract(_) => "compose".into(),
@@ -94,7 +92,7 @@ pub fn formula(plan: &Plan, kernel: &Kernel) -> String {
     let result = kernel.result.iter().map(|store| writer.expr(&store.value, false));
     let statistics = kernel.statistics.iter().chunk_by(|gather| &gather.of);
     let statistics = statistics.into_iter().map(|(of, gathers)| {
-        let names = gathers.map(|gather| operation(&Op::Reduce(gather.statistic))).join(", ");
+        let names = gathers.map(|gather| gather.statistic.name()).join(", ");
         match (&of.term, &kernel.result) {
             (Term::Load(tensor), Some(store)) if *tensor == store.to => format!("its {names}"),
             _ => format!("{names} of {}", writer.expr(of, false)),

@@ -192,6 +192,7 @@ impl Fuser<'_> {
             self.plan.kernels.len() - 1
         });
         let to = self.store(id, Place::Workspace { offset: 0 });
+        self.plan.tensors[to].name = format!("{}.{}", self.plan.tensors[to].name, statistic.name()).into();
         self.writers.insert(to, host);
         self.plan.kernels[host].statistics.push(Gather { statistic, of, to });
     }

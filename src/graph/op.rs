@@ -163,6 +163,16 @@ pub enum Statistic {
     },
 }
 
+impl Statistic {
+    pub fn name(self) -> &'static str {
+        match self {
+            Statistic::Sum => "sum",
+            Statistic::Mean => "mean",
+            Statistic::InverseDeviation { .. } => "inverse_deviation",
+        }
+    }
+}
+
 /// What lies beyond the ends of an axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Padding {

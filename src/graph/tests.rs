@@ -68,7 +68,7 @@ fn tensors_that_are_live_together_never_overlap() {
     });
     let placed = placed.collect_vec();
     let overlap = |a: &std::ops::Range<usize>, b: &std::ops::Range<usize>| a.start < b.end && b.start < a.end;
-    assert!(placed.iter().tuple_combinations().all(|(a, b)| !(overlap(&a.0, &b.0) && overlap(&a.1, &b.1))));
+    assert!(placed.iter().array_combinations().all(|[a, b]| !(overlap(&a.0, &b.0) && overlap(&a.1, &b.1))));
     assert!(placed.iter().all(|(place, _)| place.end <= workspace));
     assert!(4 * workspace < placed.iter().map(|(place, _)| place.len()).sum(), "memory is not reused");
 }

@@ -17,25 +17,33 @@ fn method(name: &str) -> Settings {
     Settings { method: Tableau::ALL.iter().find(|method| method.name == name).unwrap(), ..Settings::default() }
 }
 
-#[test]
-fn each_method_shows_its_order() {
-    // A point on the unit circle that turns at the rate (2 + 4t) |u|²: nonlinear, and not autonomous.
+/// The order that halving the step shows, for a point that turns by `angle` at a rate that grows with time and,
+/// if `nonlinear`, with its distance from the centre.
+fn measured_order(name: &str, steps: usize, angle: f32, nonlinear: bool) -> f64 {
     let spin = |t: f64, u: &[f32], du: &mut [f32]| {
-        let rate = (2.0 + 4.0 * t as f32) * (u[0] * u[0] + u[1] * u[1]);
+        let rate = angle * (0.5 + t as f32) * if nonlinear { u[0] * u[0] + u[1] * u[1] } else { 1.0 };
         du.copy_from_slice(&[-rate * u[1], rate * u[0]]);
         Ok(())
     };
+    let error = |steps| {
+        let (u, ..) = solve(Settings { steps: Some(steps), ..method(name) }, &[1.0, 0.0], spin).unwrap();
+        f64::from((u[0] - angle.cos()).hypot(u[1] - angle.sin()))
+    };
+    (error(steps) / error(2 * steps)).log2()
+}
+
+#[test]
+fn each_method_shows_its_order() {
     // Few enough steps to stay above rounding, and enough to be in the asymptotic range.
     for (name, order, steps) in
-        [("euler", 1.0, 2000), ("heun", 2.0, 200), ("bosh3", 3.0, 40), ("rk4", 4.0, 20), ("dopri5", 5.0, 12)]
+        [("euler", 1, 2000), ("heun", 2, 200), ("bosh3", 3, 40), ("rk4", 4, 20), ("dopri5", 5, 8)]
     {
-        let error = |steps| {
-            let (u, ..) = solve(Settings { steps: Some(steps), ..method(name) }, &[1.0, 0.0], spin).unwrap();
-            (f64::from(u[0]) - 4f64.cos()).hypot(f64::from(u[1]) - 4f64.sin())
-        };
-        let measured = (error(steps) / error(2 * steps)).log2();
-        assert!((measured - order).abs() < 0.35, "{name} converges with order {measured:.2}");
-        assert_eq!(method(name).method.order as f64, order);
+        assert_eq!(method(name).method.order, order);
+        let linear = measured_order(name, steps, 4.0, false);
+        assert!((linear - order as f64).abs() < 0.2, "{name} converges with order {linear:.2}");
+        // Here dopri5's leading error term is so small that it looks better than its order in 32 bits.
+        let nonlinear = measured_order(name, steps, 4.0, true);
+        assert!(nonlinear > order as f64 - 0.35, "{name} converges with order {nonlinear:.2}");
     }
 }
 

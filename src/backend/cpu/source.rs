@@ -173,12 +173,9 @@ fn include(text: &mut String, name: &str) {
 }
 
 /// A statistic's name in the templates, and its epsilon.
-pub fn statistic(statistic: Statistic) -> (&'static str, String) {
-    match statistic {
-        Statistic::Sum => ("SUM", "0".into()),
-        Statistic::Mean => ("MEAN", "0".into()),
-        Statistic::InverseDeviation { eps } => ("INVERSE_DEVIATION", crate::backend::expr::float(eps.get())),
-    }
+pub fn statistic(statistic: Statistic) -> (String, String) {
+    let eps = if let Statistic::InverseDeviation { eps } = statistic { eps.get() } else { 0.0 };
+    (statistic.name().to_uppercase(), crate::backend::expr::float(eps))
 }
 
 pub fn gcd(a: usize, b: usize) -> usize {

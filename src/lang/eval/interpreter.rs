@@ -7,7 +7,7 @@ use itertools::Itertools;
 use luminal::prelude::Graph;
 
 use super::Layer;
-use super::value::{Arg, Kind, Value, predefined};
+use super::value::{Arg, Kind, Value, predefined, predefined_names};
 use crate::domain::Domain;
 use crate::graph::ir::Ir;
 use crate::graph::weights::{Depends, Layout, Weight};
@@ -16,7 +16,7 @@ use crate::lang::diagnostic::Diagnostic;
 use crate::lang::modules::Namespace;
 use crate::lang::resolve::{Given, bind};
 use crate::lang::syntax::*;
-use crate::text::grouped;
+use crate::text::{closest, grouped};
 
 const MAX_CALL_DEPTH: usize = 200;
 const MAX_STEPS: usize = 1_000_000;
@@ -229,7 +229,13 @@ impl<'a> Eval<'a> {
         let local = self.locals.iter().rev().find(|(local, _)| *local == name).map(|(_, value)| value);
         let found = local.or(self.globals.get(name, self.spec.modules.in_library(span))).cloned();
         found.or_else(|| predefined(name, self.domain).map(Ok)).unwrap_or_else(|| {
-            let hint = "a `param` or a top-level `let` can use only those above it";
+            let hint = match span.file < self.spec.modules.files.len() {
+                true => "a `param` or a top-level `let` can use only those above it".into(),
+                false => closest(name, predefined_names().iter().copied())
+                    .map_or("give a number, `true`, `false` or a word of the language".into(), |word| {
+                        format!("did you mean `{word}`?")
+                    }),
+            };
             Err(self.fail(span, format!("`{name}` has no value here"), hint))
         })
     }
