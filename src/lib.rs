@@ -36,6 +36,7 @@ mod tensors;
 #[cfg(test)]
 mod testing;
 mod text;
+mod train;
 
 pub use domain::{Boundary, Domain};
 pub use error::{Error, Result};

@@ -9,6 +9,7 @@ use std::path::Path;
 use half::{bf16, f16};
 use safetensors::tensor::Metadata;
 use safetensors::{Dtype, View};
+use serde::de::DeserializeOwned;
 
 use crate::backend::zeros;
 use crate::files::{Context, Draft};
@@ -26,32 +27,46 @@ pub struct Tensor {
 pub type Tensors = BTreeMap<String, Tensor>;
 pub type Notes = HashMap<String, String>;
 
-impl View for &Tensor {
+/// A tensor's shape and values, wherever they are kept.
+pub struct Borrowed<'a>(pub &'a [usize], pub &'a [f32]);
+
+impl Tensor {
+    pub fn borrowed(&self) -> Borrowed<'_> {
+        Borrowed(&self.shape, &self.values)
+    }
+}
+
+impl View for Borrowed<'_> {
     fn dtype(&self) -> Dtype {
         Dtype::F32
     }
 
     fn shape(&self) -> &[usize] {
-        &self.shape
+        self.0
     }
 
     fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Borrowed(bytemuck::cast_slice(&self.values))
+        Cow::Borrowed(bytemuck::cast_slice(self.1))
     }
 
     fn data_len(&self) -> usize {
-        size_of_val(&self.values[..])
+        size_of_val(self.1)
     }
 }
 
 pub fn write<'a>(
     path: &Path,
-    tensors: impl IntoIterator<Item = (&'a str, &'a Tensor)>,
+    tensors: impl IntoIterator<Item = (&'a str, Borrowed<'a>)>,
     notes: Option<Notes>,
 ) -> Result<()> {
     let draft = Draft::new(path)?;
     safetensors::serialize_to_file(tensors, notes, draft.path()).at(path)?;
     draft.publish()
+}
+
+#[derive(serde::Deserialize)]
+struct Versioned {
+    version: u32,
 }
 
 /// An open safetensors file. Tensors are read one at a time, so a model is never in memory twice.
@@ -85,8 +100,20 @@ impl<'a> Reader<'a> {
         Ok(Reader { path, file, header, data_start: 8 + length })
     }
 
-    pub fn note(&self, key: &str) -> Option<&str> {
-        self.header.metadata().as_ref()?.get(key).map(String::as_str)
+    /// The JSON under a key of the metadata, which describes a `noun` in a format no newer than `newest`.
+    pub fn versioned<T: DeserializeOwned>(&self, key: &str, noun: &str, newest: u32) -> Result<T> {
+        let text = self.header.metadata().as_ref().and_then(|notes| notes.get(key));
+        let text =
+            text.ok_or_else(|| Error::file(self.path, format!("this safetensors file is not a discoc {noun}")))?;
+        let damaged = |fault| Error::file(self.path, format!("the {noun}'s description is damaged: {fault}"));
+        let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
+        if version > newest {
+            return Err(Error::file(
+                self.path,
+                format!("the {noun} has format {version}, and this discoc reads up to {newest}: upgrade discoc"),
+            ));
+        }
+        serde_json::from_str(text).map_err(damaged)
     }
 
     pub fn names(&self) -> Vec<String> {
@@ -100,9 +127,16 @@ impl<'a> Reader<'a> {
 
     pub fn tensor(&mut self, name: &str) -> Result<Option<Tensor>> {
         let Some(info) = self.header.info(name) else { return Ok(None) };
-        let mut bytes = zeros(info.data_offsets.1 - info.data_offsets.0)?;
-        let start = SeekFrom::Start(self.data_start + info.data_offsets.0 as u64);
-        self.file.seek(start).and_then(|_| self.file.read_exact(&mut bytes)).at(self.path)?;
+        let (start, len) =
+            (SeekFrom::Start(self.data_start + info.data_offsets.0 as u64), info.data_offsets.1 - info.data_offsets.0);
+        let mut read = |bytes: &mut [u8]| self.file.seek(start).and_then(|_| self.file.read_exact(bytes)).at(self.path);
+        if info.dtype == Dtype::F32 {
+            let mut values = zeros(len / 4)?;
+            read(bytemuck::cast_slice_mut(&mut values))?;
+            return Ok(Some(Tensor { shape: info.shape.clone(), values }));
+        }
+        let mut bytes = zeros(len)?;
+        read(&mut bytes)?;
         let values = floats(&bytes, info.dtype)
             .ok_or_else(|| Error::file(self.path, format!("`{name}` holds {:?}, not floats", info.dtype)))?;
         Ok(Some(Tensor { shape: info.shape.clone(), values }))

@@ -42,3 +42,7 @@ pub fn suggest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str> + Clone
         None => format!("choose from {}", names.into_iter().map(|name| format!("`{name}`")).join(", ")),
     }
 }
+
+pub fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).join("")
+}

@@ -5,10 +5,39 @@ mod expr;
 #[cfg(test)]
 mod tests;
 
-/// One sample's buffers, by slot.
+/// One sample's buffers, by the slots that `graph` names. Those that a pass does not use may be empty.
 pub struct Sample<'a> {
-    pub inputs: Vec<&'a [f32]>,
-    pub outputs: Vec<&'a mut [f32]>,
+    pub inputs: [&'a [f32]; 5],
+    pub outputs: [&'a mut [f32]; 2],
+}
+
+impl<'a> Sample<'a> {
+    pub fn new(argument: &'a [f32]) -> Sample<'a> {
+        Sample { inputs: [argument, &[], &[], &[], &[]], outputs: [&mut [], &mut []] }
+    }
+
+    pub fn reading(mut self, slot: usize, values: &'a [f32]) -> Sample<'a> {
+        self.inputs[slot] = values;
+        self
+    }
+
+    pub fn writing(mut self, slot: usize, values: &'a mut [f32]) -> Sample<'a> {
+        self.outputs[slot] = values;
+        self
+    }
+}
+
+/// What all samples of a run have in common.
+pub struct Shared<'a> {
+    pub weights: &'a [&'a [f32]],
+    /// Gradients are added to these.
+    pub sums: &'a mut [f32],
+}
+
+impl<'a> Shared<'a> {
+    pub fn weights(weights: &'a [&'a [f32]]) -> Shared<'a> {
+        Shared { weights, sums: &mut [] }
+    }
 }
 
 /// A zeroed buffer, or an error where an abort would otherwise be.

@@ -8,7 +8,9 @@ use super::options::{Common, keep_inputs, or_walls};
 use super::{Report, print};
 use crate::domain::{Boundary, Domain};
 use crate::files::Context;
-use crate::model::Operator;
+use crate::model::{Operator, OperatorAdjoint};
+use crate::solver::adjoint::Adjoint;
+use crate::solver::is_finite;
 use crate::tensors::{self, Reader, Tensor};
 use crate::text::count;
 use crate::{Error, Result};
@@ -17,12 +19,15 @@ use crate::{Error, Result};
 pub struct Args {
     /// A file, or the name of a shipped spec
     spec: PathBuf,
-    /// Safetensors with `u` [batch, fields, grid…] and `theta` [batch, n]
+    /// Safetensors with `u` [batch, fields, grid…], `theta` [batch, n] and, for gradients, a `cotangent`
     input: PathBuf,
     /// `periodic` or `wall`: one word, or one for each axis with commas [default: wall]
     #[arg(long, value_delimiter = ',')]
     boundary: Vec<Boundary>,
-    /// The safetensors file for `du` and `next`
+    /// How gradients pass through the solver
+    #[arg(long, value_enum, default_value = "discrete")]
+    adjoint: Adjoint,
+    /// The safetensors file for `du`, `next` and their gradients
     #[arg(long)]
     out: PathBuf,
 }
@@ -36,20 +41,52 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         return Err(Error::file(path, format!("`u` has shape {:?}, not [batch, fields, grid…]", u.shape)));
     };
     let domain = Domain::new(grid, fields, or_walls(&args.boundary));
-    let mut operator =
-        spec.compile(&domain.map_err(|fault| Error::file(path, format!("`u` has shape {:?}: {fault}", u.shape)))?)?;
+    let domain = domain.map_err(|fault| Error::file(path, format!("`u` has shape {:?}: {fault}", u.shape)))?;
+    let mut operator = spec.compile(&domain)?;
     for weight in operator.compiled.declared.clone() {
-        operator.set_learned(&weight.name, &input.require(&weight.name)?.values).at(path)?;
+        let given = input.require(&weight.name)?;
+        let [shape, wanted] = [&given.shape, &weight.shape].map(|shape| shape.iter().filter(|&&len| len != 1));
+        if !shape.eq(wanted) {
+            return Err(Error::file(
+                path,
+                format!("`{}` has shape {:?}, not {:?}", weight.name, given.shape, weight.shape),
+            ));
+        }
+        operator.set_learned(&weight.name, &given.values).at(path)?;
     }
-    let theta =
-        if operator.theta_len() == 0 { vec![] } else { theta(input.require("theta")?, &operator, batch).at(path)? };
+    let given = if operator.theta_len() == 0 { input.tensor("theta")? } else { Some(input.require("theta")?) };
+    let theta = given.map_or(Ok(vec![]), |given| theta(given, &operator, batch)).at(path)?;
 
     let like_u = |values| Tensor { shape: u.shape.clone(), values };
     let mut next = u.values.clone();
     let steps = operator.step(&theta, &mut next)?;
-    let outputs = [("du", like_u(operator.rate(&theta, &u.values)?)), ("next", like_u(next))];
-    tensors::write(&args.out, outputs.iter().map(|(name, tensor)| (*name, tensor)), None)?;
-    let names: Vec<&str> = outputs.iter().map(|(name, _)| *name).collect();
+    let mut outputs =
+        vec![("du".to_owned(), like_u(operator.rate(&theta, &u.values)?)), ("next".to_owned(), like_u(next))];
+    if let Some(cotangent) = input.tensor("cotangent")? {
+        if cotangent.shape != u.shape {
+            return Err(Error::file(
+                path,
+                format!("`cotangent` has shape {:?}, but `u` has {:?}", cotangent.shape, u.shape),
+            ));
+        }
+        let adjoint = OperatorAdjoint::new(spec.operator(&domain)?)?;
+        let of_rate = operator.rate_gradients(&adjoint, &theta, &u.values, &cotangent.values)?;
+        let of_step = operator.step_gradients(&adjoint, args.adjoint, &theta, &u.values, &cotangent.values)?;
+        for (of, samples) in [("du", of_rate), ("next", of_step)] {
+            outputs
+                .push((format!("{of}_grad_u"), like_u(samples.iter().flat_map(|sample| &sample.u).copied().collect())));
+            let learned = operator.compiled.declared.iter().map(|weight| (&*weight.name, weight.shape.clone()));
+            let mut start = 0;
+            for (name, shape) in [("theta", vec![operator.theta_len()])].into_iter().chain(learned) {
+                let len = shape.iter().product::<usize>();
+                let values = samples.iter().flat_map(|sample| &sample.sums[start..start + len]).copied().collect();
+                outputs.push((format!("{of}_grad_{name}"), Tensor { shape: [vec![batch], shape].concat(), values }));
+                start += len;
+            }
+        }
+    }
+    tensors::write(&args.out, outputs.iter().map(|(name, tensor)| (name.as_str(), tensor.borrowed())), None)?;
+    let names: Vec<&str> = outputs.iter().map(|(name, _)| name.as_str()).collect();
     let text = format!("wrote {} for {} to {}\n", names.join(", "), count(batch, "sample"), args.out.display());
     Ok(Report::new(text + &print::steps(steps.iter().copied().sum()), json!({"tensors": names, "solver": steps})))
 }
@@ -63,6 +100,7 @@ fn theta(theta: Tensor, operator: &Operator, batch: usize) -> Result<Vec<f32>, S
     };
     match operator.compiled.layout.misfit(len) {
         Some(misfit) => Err(misfit + ". Check --boundary and --set"),
+        None if !is_finite(&theta.values) => Err("`theta` holds NaN or infinity".into()),
         None => Ok(theta.values.repeat(batch / rows)),
     }
 }

@@ -13,10 +13,13 @@ use serde_json::json;
 use super::Report;
 use super::options::{Common, Shape};
 use super::print::table;
-use crate::backend::{Sample, zeros};
+use crate::backend::{Sample, Shared, zeros};
 use crate::domain::Domain;
 use crate::lang::Spec;
-use crate::model::{Lowered, Model, Operator, Predictor, Rollout, System};
+use crate::model::scaling::Units;
+use crate::model::{Compiled, Example, Lowered, Model, Operator, OperatorAdjoint, Predictor, Rollout, System};
+use crate::train::Recipe;
+use crate::train::learner::{Batch, Learner};
 use crate::{Error, Result};
 
 /// Every job takes this many solver steps, so that timings do not depend on the random values.
@@ -33,7 +36,7 @@ pub struct Args {
     /// How long to repeat each job
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
-    /// Also time each of the operator's kernels, on one thread
+    /// Also time each of the operator's kernels, on one thread; with `vjp`, the backward ones too
     #[arg(long)]
     kernels: bool,
     #[command(flatten)]
@@ -44,10 +47,14 @@ pub struct Args {
 enum Job {
     /// One du/dt
     Eval,
+    /// du/dt, and its gradients to u and θ
+    Vjp,
     /// Context to θ
     Discover,
     /// Discover, then 32 solver steps
     Predict,
+    /// Predict, the loss, all gradients and one AdamW update
+    Train,
 }
 
 struct Bench {
@@ -74,7 +81,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let mut text = format!("{} on {}, batch {}, {threads}\n", bench.spec.name(), bench.domain, args.batch);
     text += &table(&["job", ">median ms"], rows);
     if args.kernels {
-        let kernels = bench.kernels()?;
+        let kernels = bench.kernels(args.jobs.contains(&Job::Vjp))?;
         let row = |(name, micros, flops): &(String, f64, u64)| {
             vec![name.clone(), format!("{micros:.1}"), format!("{:.1}", *flops as f64 / micros / 1e3)]
         };
@@ -124,20 +131,36 @@ impl Bench {
     }
 
     fn time(&mut self, job: Job) -> Result<f64> {
-        if job == Job::Eval {
+        if matches!(job, Job::Eval | Job::Vjp) {
             let (operator, u) = (self.operator()?, self.normal(self.batch * self.domain.state_len())?);
             let theta = (0..self.batch).flat_map(|_| operator.random_theta(self.random.random())).collect_vec();
-            return self.milliseconds(|| operator.rate(&theta, &u));
+            if job == Job::Eval {
+                return self.milliseconds(|| operator.rate(&theta, &u));
+            }
+            let adjoint = OperatorAdjoint::new(self.spec.operator(&self.domain)?)?;
+            return self.milliseconds(|| operator.rate_gradients(&adjoint, &theta, &u, &u));
         }
         let fields = (0..self.domain.fields).map(|field| field.to_string()).collect_vec();
-        let system = System::new("random", &self.domain.boundary, &fields);
+        let statistics = vec![Units { offset: 0.0, scale: 1.0 }; fields.len()];
+        let system = System { statistics, ..System::new("random", &self.domain.boundary, &fields) };
         let mut predictor = Predictor::new(&self.spec, &system, &self.domain.grid)?;
         predictor.operator.solver.steps = Some(SOLVER_STEPS);
         let mut model = Model::untrained(self.spec.clone(), vec![system]);
         model.initialise(&predictor, &mut self.random);
-        let weights = predictor.bind(&model)?;
         let contexts: Vec<_> =
             (0..self.batch).map(|_| self.normal(predictor.context * self.domain.state_len())).try_collect()?;
+        if job == Job::Train {
+            let (recipe, future) =
+                (Recipe { batch: self.batch, ..Recipe::default() }, [self.normal(self.domain.state_len())?]);
+            let examples =
+                contexts.iter().map(|context| Example::new(context, &future, &predictor.scaler, recipe.loss, 0));
+            let batches = [Batch { task: 0, examples: examples.try_collect()? }];
+            let mut learner = Learner::new(model, vec![predictor], &recipe)?;
+            let diverged =
+                || Error::Invalid("the loss is not finite on random values, so there is no update to time".into());
+            return self.milliseconds(|| learner.step(&batches, 1e-6)?.ok_or_else(diverged));
+        }
+        let weights = predictor.bind(&model)?;
         match job {
             Job::Discover => self.milliseconds(|| predictor.discover(&weights, &contexts)),
             _ => self.milliseconds(|| Rollout::new(&predictor, &weights, contexts.clone(), true).advance()),
@@ -145,14 +168,18 @@ impl Bench {
     }
 
     /// Each kernel's name, microseconds and work.
-    fn kernels(&mut self) -> Result<Vec<(String, f64, u64)>> {
-        let (operator, plan) = (self.operator()?, Lowered::new(self.spec.operator(&self.domain)?.network)?.plan);
-        let (theta, u, mut du) =
-            (operator.random_theta(0), self.normal(self.domain.state_len())?, zeros(self.domain.state_len())?);
-        let (program, learned) = (&operator.compiled.kernels.program, operator.learned()?);
-        let (mut sample, mut workspace) =
-            (Sample { inputs: vec![&u, &theta, &[0.0]], outputs: vec![&mut du] }, program.workspace()?);
-        let runs = self.repeat(|| program.profile(&mut sample, &learned, &mut workspace))?;
+    fn kernels(&mut self, with_gradients: bool) -> Result<Vec<(String, f64, u64)>> {
+        let (operator, network, len) = (self.operator()?, self.spec.operator(&self.domain)?, self.domain.state_len());
+        let (Lowered { plan, .. }, sums) =
+            if with_gradients { OperatorAdjoint::lower(network)? } else { (Lowered::new(network.network)?, 0) };
+        let (theta, u, program, weights) =
+            (operator.random_theta(0), self.normal(len)?, Compiled::new(&plan)?.program, operator.learned()?);
+        let (mut du, mut gradient, mut sums, mut workspace) =
+            (zeros(len)?, zeros(len)?, zeros(sums)?, program.workspace()?);
+        let runs = self.repeat(|| {
+            let sample = Sample { inputs: [&u, &theta, &[0.0], &u, &[]], outputs: [&mut du, &mut gradient] };
+            program.profile(sample, &mut Shared { weights: &weights, sums: &mut sums }, &mut workspace)
+        })?;
         let microseconds = |index: usize| 1e6 * median(runs.iter().map(|(_, times)| times[index]));
         Ok(plan
             .kernels

@@ -22,11 +22,17 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let (mut text, mut errors) = (String::new(), vec![]);
     for path in &args.specs {
         let checked = common.spec(path).and_then(|spec| match &domain {
-            Some(domain) => spec.networks(domain).map(drop),
+            Some(domain) => spec.networks(domain).map(|_| None),
             None => spec.check(),
         });
         match checked.inspect_err(print::error) {
-            Ok(()) => text += &format!("{}: ok\n", path.display()),
+            Ok(None) => text += &format!("{}: ok\n", path.display()),
+            Ok(Some(domain)) => {
+                text += &format!(
+                    "{}: ok on {domain}, but not on every shape: check yours with --like or --grid\n",
+                    path.display()
+                )
+            }
             Err(Error::Spec(faults)) => errors.extend(faults.to_json()),
             Err(fault) => errors.push(json!({"file": path.to_string_lossy(), "message": fault.to_string()})),
         }

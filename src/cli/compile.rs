@@ -15,7 +15,7 @@ use crate::backend::cpu::{self, Isa};
 use crate::files::{Context, write_atomically};
 use crate::graph::describe;
 use crate::graph::weights::{Depends, Layout};
-use crate::lang::{Discovery, OperatorNetwork};
+use crate::lang::{Discovery, OperatorNetwork, Settings};
 use crate::model::{Compiled, Lowered, Part};
 use crate::text::{count, grouped};
 use crate::{Error, Result};
@@ -66,7 +66,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         }
         networks => networks?,
     };
-    let OperatorNetwork { network, layout, solver } = operator;
+    let OperatorNetwork { network, layout, settings: Settings { solver, .. } } = operator;
     let mut parts = vec![(Part::Operator, Lowered::new(network)?)];
     if let Some(Discovery { hypernetwork, head, .. }) = discovery {
         parts.extend([(Part::Hypernetwork, Lowered::new(hypernetwork)?), (Part::Head, Lowered::new(head)?)]);

@@ -4,10 +4,14 @@ mod apply;
 mod bench;
 mod check;
 mod compile;
+mod convert;
+mod eval;
 mod import;
 mod options;
 mod predict;
 mod print;
+mod simulate;
+mod train;
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -41,6 +45,14 @@ enum Command {
     Import(import::Args),
     /// Predict the frames that follow a context
     Predict(predict::Args),
+    /// Make trajectories of a known equation, with coefficients that vary between them
+    Simulate(simulate::Args),
+    /// Rewrite data in The Well's layout
+    Convert(convert::Args),
+    /// Train a spec on trajectories of one system or several
+    Train(Box<train::Args>),
+    /// Score a model's rollouts on trajectories that it has not trained on
+    Eval(eval::Args),
 }
 
 /// What a command has to say, for people and for programs.
@@ -86,5 +98,9 @@ fn run(command: Command, common: &Common) -> Result<Report> {
         Command::Bench(args) => bench::run(args, common),
         Command::Import(args) => import::run(args, common),
         Command::Predict(args) => predict::run(args, common),
+        Command::Simulate(args) => simulate::run(args, common),
+        Command::Convert(args) => convert::run(args),
+        Command::Train(args) => train::run(*args, common),
+        Command::Eval(args) => eval::run(args, common),
     }
 }

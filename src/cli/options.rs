@@ -2,10 +2,15 @@
 
 use std::path::{Path, PathBuf};
 
+use itertools::Itertools;
+
 use super::print;
 use crate::data::Dataset;
+use crate::data::corpus::{self, Set};
 use crate::domain::{Boundary, Domain};
 use crate::lang::Spec;
+use crate::model::{Model, System};
+use crate::study::matching::chosen_fields;
 use crate::text::count;
 use crate::{Error, Result};
 
@@ -59,6 +64,38 @@ impl Common {
 
     pub fn apply_to(&self, spec: Spec) -> Result<Spec> {
         self.settings.iter().try_fold(spec, |spec, (name, value)| spec.set(name, value))
+    }
+
+    pub fn model(&self, path: &Path) -> Result<Model> {
+        let model = Model::load(path)?;
+        let spec = self.apply_to(model.spec.clone())?;
+        if self.settings.is_empty() { Ok(model) } else { model.with_spec(spec) }
+    }
+
+    /// A stored model, or a spec with nothing to learn, which is a model of whatever data it is given.
+    pub fn model_for(&self, path: &Path, files: &[&Dataset], chosen: &[String]) -> Result<Model> {
+        let is_spec = path.extension().is_some_and(|ending| ending == "disco")
+            || !path.exists() && Spec::ships(&path.to_string_lossy());
+        if !is_spec {
+            return self.model(path);
+        }
+        let mut model = Model::untrained(self.spec(path)?, vec![]);
+        for data in files {
+            let (description, names) = (data.description(), data.description().fields());
+            let fields: Vec<_> = chosen_fields(data, chosen)?.into_iter().map(|field| names[field].clone()).collect();
+            let system = System::new(&description.name, &description.boundary(), &fields);
+            let (operator, discovery) = model.spec.networks(&system.domain(&description.grid())?)?;
+            if operator.network.learned()
+                + discovery.map_or(0, |found| found.hypernetwork.learned() + found.head.learned())
+                > 0
+            {
+                return Err(Error::file(path, "this spec has weights to learn: train it, and give the model"));
+            }
+            if !model.systems.contains(&system) {
+                model.systems.push(system);
+            }
+        }
+        Ok(model)
     }
 
     pub fn spec(&self, path: &Path) -> Result<Spec> {
@@ -124,6 +161,17 @@ pub fn open(path: &Path) -> Result<Dataset> {
     let data = Dataset::open(path)?;
     data.notices().iter().for_each(|notice| print::notice(format!("{}: {notice}", path.display())));
     Ok(data)
+}
+
+/// Opens files and folders. Of like assumptions, only the first file's are told.
+pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Set>> {
+    let sets = corpus::open(paths)?;
+    let notices =
+        sets.iter().flat_map(|set| &set.files).flat_map(|data| data.notices().iter().map(move |notice| (data, notice)));
+    notices
+        .unique_by(|(_, notice)| *notice)
+        .for_each(|(data, notice)| print::notice(format!("{}: {notice}", data.path.display())));
+    Ok(sets)
 }
 
 /// Refuses to write over one of the command's own inputs.

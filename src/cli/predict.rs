@@ -1,19 +1,16 @@
 //! `discoc predict`.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use itertools::Itertools;
 use serde_json::json;
 
 use super::options::{Common, Indices, indices, keep_inputs, open};
 use super::{Report, print};
-use crate::data::Dataset;
-use crate::lang::Spec;
-use crate::model::{Model, System};
+use crate::Result;
 use crate::study::forecast::{Outcome, Request, forecast};
 use crate::study::matching;
 use crate::text::count;
-use crate::{Error, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -47,19 +44,24 @@ pub struct Args {
 pub fn run(args: Args, common: &Common) -> Result<Report> {
     keep_inputs(&args.out, &[&args.model, &args.data])?;
     let data = open(&args.data)?;
-    let model = load(&args.model, &data, &args.fields, common)?;
+    let model = common.model_for(&args.model, &[&data], &args.fields)?;
     let matched = matching::find(&model.systems, args.system.as_deref(), &data, &args.fields)?;
     matched.notices.iter().for_each(print::notice);
     let trajectories = Indices::of(args.trajectories.as_ref(), data.trajectories(), "trajectory")?;
     let (steps, rediscover) = (args.steps as usize, !args.discover_once);
     let request = Request { trajectories: &trajectories, start: args.start, steps, rediscover, out: &args.out };
     let bar = print::progress(trajectories.len() * steps);
-    let Outcome { first_frame, steps: solver, errors } =
+    let Outcome { first_frame, steps: solver, errors, unscored } =
         forecast(&model, &matched, &data, &request, |frames| bar.inc(frames as u64))?;
 
+    unscored.inspect(|fault| print::notice(format!("t+{} and later are not scored: {fault}", errors.len() + 1)));
     let (frames, of) = (count(steps, "frame"), count(trajectories.len(), "trajectory"));
-    let mut text =
-        format!("wrote {frames} of {of} to {}, from frame {first_frame}\n{}", args.out.display(), print::steps(solver));
+    let mut text = format!(
+        "wrote {frames} of {of} to {}, from frame {first_frame}\nsystem: {}\n{}",
+        args.out.display(),
+        matched.system,
+        print::steps(solver)
+    );
     if !errors.is_empty() {
         let shown = errors.iter().zip(1usize..).filter(|(_, step)| step.is_power_of_two() || *step == errors.len());
         let rows =
@@ -72,24 +74,4 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         "solver": solver, "nrmse": nrmse, "persistence": persistence,
     });
     Ok(Report::new(text, json))
-}
-
-/// A spec with nothing to learn is a model of whatever data it is given.
-fn load(path: &Path, data: &Dataset, chosen: &[String], common: &Common) -> Result<Model> {
-    if path.extension().is_none_or(|extension| extension != "disco")
-        && (path.exists() || !Spec::ships(&path.to_string_lossy()))
-    {
-        let model = Model::load(path)?;
-        return Ok(Model { spec: common.apply_to(model.spec.clone())?, ..model });
-    }
-    let (description, names) = (data.description(), data.description().fields());
-    let fields = matching::chosen_fields(data, chosen)?.into_iter().map(|field| names[field].clone()).collect_vec();
-    let model =
-        Model::untrained(common.spec(path)?, vec![System::new(&description.name, &description.boundary(), &fields)]);
-    let (operator, discovery) = model.spec.networks(&model.systems[0].domain(&description.grid())?)?;
-    if operator.network.learned() + discovery.map_or(0, |found| found.hypernetwork.learned() + found.head.learned()) > 0
-    {
-        return Err(Error::file(path, "this spec has weights to learn, so it cannot predict: give a model"));
-    }
-    Ok(model)
 }

@@ -65,3 +65,8 @@ pub fn steps(steps: Steps) -> String {
         steps.taken, steps.rejected, steps.forced
     )
 }
+
+/// An error, or a dash where none is defined.
+pub fn score(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| format!("{value:.2e}"))
+}

@@ -1,8 +1,12 @@
 //! Simulation files: reading PDEBench's and The Well's layouts, and writing The Well's. Knows no models.
 
 mod array;
+pub mod corpus;
+mod description;
 mod h5;
 mod pdebench;
+pub mod simulate;
+pub mod symmetry;
 #[cfg(test)]
 mod tests;
 mod well;
@@ -12,88 +16,18 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use sha2::{Digest, Sha256};
 
 use crate::backend::zeros;
-use crate::domain::{Boundary, Domain};
 use crate::files::Context;
 use crate::{Error, Result};
 use array::Array;
+pub use description::{Axis, Description, Direction, Variable};
 pub use write::WellWriter;
 
 /// Why a file cannot be read, before its name is added.
 type Fault = Box<dyn std::error::Error + Send + Sync>;
 type Read<T> = std::result::Result<T, Fault>;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Axis {
-    pub name: String,
-    pub len: usize,
-    /// None if the file does not say.
-    pub boundary: Option<Boundary>,
-    /// Of the cells, if the file has them.
-    pub coordinates: Option<Vec<f64>>,
-}
-
-/// A scalar (order 0), vector (1) or tensor (2) quantity. Each of its components is a field.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Variable {
-    pub name: String,
-    pub order: usize,
-}
-
-/// What each frame holds.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Description {
-    pub name: String,
-    pub axes: Vec<Axis>,
-    pub variables: Vec<Variable>,
-}
-
-impl Description {
-    pub fn grid(&self) -> Vec<usize> {
-        self.axes.iter().map(|axis| axis.len).collect()
-    }
-
-    pub fn cells(&self) -> usize {
-        self.axes.iter().map(|axis| axis.len).product()
-    }
-
-    /// A boundary that is not known is taken as a wall.
-    pub fn boundary(&self) -> Vec<Boundary> {
-        self.axes.iter().map(|axis| axis.boundary.unwrap_or(Boundary::Wall)).collect()
-    }
-
-    pub fn domain(&self) -> Result<Domain> {
-        Domain::new(&self.grid(), self.fields().len(), &self.boundary())
-    }
-
-    /// The names of a variable's components, in order: `velocity_x`, `stress_xy`.
-    pub fn components(&self, variable: &Variable) -> Vec<String> {
-        let suffixes = (0..variable.order).map(|_| self.axes.iter().map(|axis| &axis.name)).multi_cartesian_product();
-        let joint = if variable.order == 0 { "" } else { "_" };
-        suffixes.map(|axes| format!("{}{joint}{}", variable.name, axes.into_iter().join(""))).collect()
-    }
-
-    pub fn fields(&self) -> Vec<String> {
-        self.variables.iter().flat_map(|variable| self.components(variable)).collect()
-    }
-
-    /// The description of some of the fields, and those fields in its order. A variable that is not whole becomes scalars.
-    pub fn subset(&self, fields: &[usize]) -> (Description, Vec<usize>) {
-        let (mut variables, mut first) = (vec![], 0);
-        for variable in &self.variables {
-            let components = self.components(variable);
-            let kept =
-                components.iter().enumerate().filter(|(index, _)| fields.contains(&(first + index))).collect_vec();
-            match kept.len() == components.len() {
-                true => variables.push(variable.clone()),
-                false => variables.extend(kept.iter().map(|(_, name)| Variable { name: name.to_string(), order: 0 })),
-            }
-            first += components.len();
-        }
-        (Description { variables, ..self.clone() }, fields.iter().copied().sorted().collect())
-    }
-}
 
 /// What a layout's reader finds in a file.
 struct Contents {
@@ -165,8 +99,18 @@ impl Dataset {
         }
     }
 
-    /// `[field, frame, grid..]` for the given fields, in that order. All values are finite.
-    pub fn read(&self, trajectory: usize, frames: Range<usize>, fields: &[usize]) -> Result<Vec<f32>> {
+    /// Tells this data from other data, whatever its name or layout, from its sizes and three of its frames.
+    pub fn fingerprint(&self) -> Result<String> {
+        let (trajectories, frames, grid) = (self.trajectories(), self.frames(), self.description().grid());
+        let mut hash = Sha256::new_with_prefix(format!("{trajectories} {frames} {grid:?}"));
+        for part in (0..3).filter(|_| frames > 0) {
+            let [trajectory, frame] = [trajectories, frames].map(|len| (len - 1) * part / 2);
+            hash.update(bytemuck::cast_slice(&self.read_unchecked(trajectory, frame..frame + 1, &[0])?));
+        }
+        Ok(crate::text::hex(&hash.finalize()[..16]))
+    }
+
+    fn read_unchecked(&self, trajectory: usize, frames: Range<usize>, fields: &[usize]) -> Result<Vec<f32>> {
         let (description, cells) = (self.description(), self.description().cells());
         let field_len = frames.len() * cells;
         let (mut window, mut first) = (zeros(fields.len().saturating_mul(field_len))?, 0);
@@ -180,6 +124,13 @@ impl Dataset {
             }
             first = held.end;
         }
+        Ok(window)
+    }
+
+    /// `[field, frame, grid..]` for the given fields, in that order. All values are finite.
+    pub fn read(&self, trajectory: usize, frames: Range<usize>, fields: &[usize]) -> Result<Vec<f32>> {
+        let (description, window) = (self.description(), self.read_unchecked(trajectory, frames.clone(), fields)?);
+        let (cells, field_len) = (description.cells(), frames.len() * description.cells());
         if !crate::solver::is_finite(&window) {
             let at = window.iter().position(|value| !value.is_finite()).unwrap_or(0);
             let (field, frame) = (&description.fields()[fields[at / field_len]], frames.start + at % field_len / cells);

@@ -10,6 +10,16 @@ use crate::domain::Boundary::{self, Periodic, Wall};
 const AXES: [&str; 3] = ["x", "y", "z"];
 
 pub fn read(file: &File, stem: &str) -> Read<Contents> {
+    let mut contents = layout(file, stem)?;
+    let has = |attribute| file.link_exists("tensor") && file.attr(attribute).is_ok();
+    let sets = [("rho", "reaction-diffusion"), ("Nu", "burgers"), ("beta", "advection")];
+    if let Some((_, set)) = sets.into_iter().find(|(attribute, _)| has(attribute)) {
+        (contents.description.name, contents.description.is_named) = (set.into(), true);
+    }
+    Ok(contents)
+}
+
+fn layout(file: &File, stem: &str) -> Read<Contents> {
     let has = |names: &[&str]| names.iter().all(|name| file.link_exists(name));
     if has(&["tensor", "nu"]) {
         return Err("this is Darcy flow, a steady map and not a time series".into());
@@ -19,12 +29,13 @@ pub fn read(file: &File, stem: &str) -> Read<Contents> {
         return flat(file, stem, &["tensor"], &vec![(rank == 1).then_some(Periodic); rank]);
     } else if has(&["density", "pressure", "Vx"]) {
         let velocities = ["Vx", "Vy", "Vz"].into_iter().take_while(|name| file.link_exists(name)).collect_vec();
-        return flat(
-            file,
-            stem,
-            &[&["density", "pressure"], &velocities[..]].concat(),
-            &cfd_boundary(stem, velocities.len()),
-        );
+        let boundary = cfd_boundary(stem, velocities.len());
+        let mut contents = flat(file, stem, &[&["density", "pressure"], &velocities[..]].concat(), &boundary)?;
+        let named = boundary.iter().flatten().dedup().join(",");
+        contents
+            .notices
+            .extend((!named.is_empty()).then(|| format!("going by the file's name, its boundary is {named}")));
+        return Ok(contents);
     } else if has(&["velocity", "particles"]) {
         return incompressible(file, stem);
     }
@@ -43,6 +54,7 @@ fn cfd_boundary(stem: &str, rank: usize) -> Vec<Option<Boundary>> {
     let words = stem.split(|c: char| !c.is_alphabetic()).collect_vec();
     let says = |known: &[&str]| words.iter().any(|word| known.contains(word));
     let along = |axis| match () {
+        () if says(&["non", "not", "no"]) => None,
         () if says(&["periodic"]) => Some(Periodic),
         () if says(&["kh"]) => Some(if axis == 0 { Periodic } else { Wall }),
         () if says(&["trans", "sod", "shock", "blastwave"]) => Some(Wall),
@@ -60,7 +72,7 @@ fn contents(
     [trajectories, frames]: [usize; 2],
 ) -> Contents {
     let variables = fields.iter().map(|name| Variable { name: name.to_string(), order: 0 }).collect();
-    let description = Description { name: name.into(), axes, variables };
+    let description = Description { is_named: false, ..Description::new(name, axes, variables) };
     Contents {
         description,
         trajectories,
@@ -92,6 +104,17 @@ fn flat(file: &File, stem: &str, fields: &[&str], boundary: &[Option<Boundary>])
             .into());
         }
     };
+    // The file has no other record of what its axes are.
+    let times = [("t", [sizes[1], sizes[1] + 1])];
+    for (axis, lens) in AXES.into_iter().zip(grid.iter().map(|&len| [len; 2])).chain(times) {
+        let found = h5::shape(file, &format!("{axis}-coordinate")).ok().and_then(|shape| shape.last().copied());
+        if let Some(found) = found.filter(|found| !lens.contains(found)) {
+            let (field, axes) = (fields[0], AXES[..rank].join(", "));
+            return Err(format!(
+                "`{field}` has shape {shape:?}, which is not [trajectory, time, {axes}]: `{axis}-coordinate` has {found} values"
+            ).into());
+        }
+    }
     let mut arrays = vec![];
     for field in fields {
         let own = h5::shape(file, field)?;
@@ -123,12 +146,7 @@ fn incompressible(file: &File, stem: &str) -> Read<Contents> {
     };
     let roles = [Role::Trajectory, Role::Time, Role::Space(0), Role::Space(1), Role::Component];
     let arrays = vec![Array::new("velocity", roles, &velocity), Array::new("particles", roles, &particles)];
-    let axes = [("x", nx), ("y", ny)].map(|(name, len)| Axis {
-        name: name.into(),
-        len,
-        boundary: Some(Wall),
-        coordinates: None,
-    });
+    let axes = [("x", nx), ("y", ny)].map(|(name, len)| Axis::new(name, len, Some(Wall)));
     // The datasets get their full size first, so an interrupted run reads as zeros.
     let latest = file.attr("latestIndex").and_then(|attribute| attribute.read_scalar::<i64>()).ok();
     let frames = latest.map_or(declared, |latest| (latest.saturating_add(1).max(0) as usize).min(declared));

@@ -7,7 +7,7 @@ use itertools::Itertools;
 use ndarray::{ArrayD, Dimension};
 
 use super::*;
-use crate::domain::Boundary::{Periodic, Wall};
+use crate::domain::Boundary::{self, Periodic, Wall};
 
 /// `axes` has a letter for each of `shape`: trajectory `n`, time `t`, component `c`, space `i` and `j`, or unused `_`.
 fn coded(axes: &str, shape: &[usize], base: usize) -> ArrayD<f64> {
@@ -130,11 +130,7 @@ fn well() -> (tempfile::TempDir, PathBuf, Description) {
     };
     let variables = [("tracer", 0), ("pressure", 0), ("velocity", 1), ("D", 2)]
         .map(|(name, order)| Variable { name: name.into(), order });
-    let description = Description {
-        name: "été".into(),
-        axes: vec![axis("r", 4, Wall), axis("phi", 5, Periodic)],
-        variables: variables.into(),
-    };
+    let description = Description::new("été", vec![axis("r", 4, Wall), axis("phi", 5, Periodic)], variables.into());
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("well.hdf5");
     let writer = WellWriter::create(&path, &description, 2, &[0.0, 0.5, 1.0], &[]).unwrap();
@@ -206,6 +202,11 @@ fn faults_name_the_file_and_the_cause() {
         drop(put(file, "tensor", coded("nti", &[2, 3, 4], 0).mapv(|v| if v == 10_210.0 { f64::NAN } else { v })))
     });
     assert!(refusal(&path).contains("field tensor is NaN in trajectory 1, frame 2"));
+    let (_folder, path) = make("swapped.hdf5", |file| {
+        put(file, "tensor", coded("nit", &[2, 5, 3], 0));
+        put(file, "x-coordinate", coded("i", &[5], 0));
+    });
+    assert!(refusal(&path).contains("`x-coordinate` has 5 values"));
     let (_folder, path) = make("huge.hdf5", |file| {
         drop(file.new_dataset::<f32>().chunk([1, 1, 8]).shape([1, 3, 1 << 40]).create("tensor").unwrap())
     });

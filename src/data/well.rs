@@ -49,7 +49,7 @@ pub fn read(file: &File) -> Read<Contents> {
     let notices =
         (!constants.is_empty()).then(|| format!("fields constant in time are not used: {}", constants.join(", ")));
     Ok(Contents {
-        description: Description { name: h5::string(file, "dataset_name")?.unwrap_or_default(), axes, variables },
+        description: Description::new(&h5::string(file, "dataset_name")?.unwrap_or_default(), axes, variables),
         trajectories,
         frames,
         times: h5::coordinates(&dimensions, "time", frames)?,

@@ -105,7 +105,7 @@ fn lay_out(
     times: &[f64],
     coefficients: &[Coefficient],
 ) -> Read<Vec<hdf5::Dataset>> {
-    let Description { name, axes, variables } = description;
+    let Description { name, axes, variables, .. } = description;
     text(file, "dataset_name", name)?;
     text(file, "grid_type", "cartesian")?;
     scalar(file, "n_spatial_dims", axes.len() as i64)?;

@@ -61,6 +61,10 @@ fn operation(op: &Op) -> String {
         Op::Conv(conv) => convolution(conv),
         Op::Attention(attention) => format!("attention[{}, {} heads]", AXES[attention.axis], attention.heads),
         Op::Contract(_) => "compose".into(),
+        Op::Correlate(conv) => format!("weights_of_{}", convolution(conv)),
+        Op::Fold(_) => "fold".into(),
+        Op::AttentionGradient(attention) => format!("gradient_of_{}", operation(&Op::Attention(*attention))),
+        Op::Accumulate { .. } => "accumulate".into(),
     }
 }
 
@@ -139,8 +143,13 @@ impl Formula<'_> {
     fn work(&self) -> String {
         match &self.kernel.work {
             Work::Conv { conv, input, .. } => format!("{}({})", convolution(conv), self.expr(input, false)),
-            Work::Attention { attention, qkv, .. } => {
-                format!("{}({})", operation(&Op::Attention(*attention)), self.list(qkv))
+            Work::Correlate { conv, fine, coarse } => {
+                format!("{}({}, {})", operation(&Op::Correlate(*conv)), self.expr(fine, false), self.tensor(*coarse))
+            }
+            Work::Fold { padded, .. } => format!("fold({})", self.tensor(*padded)),
+            Work::Attention { attention, operands, .. } => {
+                let op = if operands.len() == 3 { Op::Attention } else { Op::AttentionGradient };
+                format!("{}({})", operation(&op(*attention)), self.list(operands))
             }
             Work::Contract { factors, .. } => format!("compose({})", factors.map(|f| self.tensor(f)).join(", ")),
             Work::Map | Work::Reduce => String::new(),

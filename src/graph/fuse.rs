@@ -13,7 +13,7 @@ use itertools::Itertools;
 use luminal::prelude::{Compiler, Graph, ToIdsMut};
 
 use super::ir::{Ir, NodeId};
-use super::op::{Op, Statistic};
+use super::op::{Op, Port, Statistic};
 use super::plan::{Expr, Gather, Kernel, Place, Plan, Store, Stored, TensorId, Term, Work};
 
 /// Expressions past this many terms are stored, which bounds both generated code and recomputation.
@@ -31,6 +31,7 @@ impl Compiler for Fuse<'_> {
             values: HashMap::new(),
             open: HashMap::new(),
             writers: HashMap::new(),
+            sealed: 0,
         };
         for id in graph.order() {
             fuser.visit(id);
@@ -48,6 +49,8 @@ struct Fuser<'a> {
     open: HashMap<NodeId, (Kernel, Expr)>,
     /// The index of the kernel that writes each tensor.
     writers: HashMap<TensorId, usize>,
+    /// Kernels that take on no more work: the forward pass, once it is whole, runs before there is a cotangent.
+    sealed: usize,
 }
 
 impl Fuser<'_> {
@@ -61,11 +64,19 @@ impl Fuser<'_> {
             Op::Conv(conv) => {
                 Work::Conv { conv: *conv, input: self.value(inputs[0]), weights: self.in_memory(inputs[1]) }
             }
-            Op::Attention(attention) => Work::Attention {
-                attention: *attention,
-                qkv: [0, 1, 2].map(|operand| self.value(inputs[operand])),
-                biases: inputs.get(3).map(|&table| self.in_memory(table)),
-            },
+            Op::Correlate(conv) => {
+                Work::Correlate { conv: *conv, fine: self.value(inputs[0]), coarse: self.in_memory(inputs[1]) }
+            }
+            Op::Fold(margins) => Work::Fold { margins: *margins, padded: self.in_memory(inputs[0]) },
+            Op::Attention(attention) | Op::AttentionGradient(attention) => {
+                let (operands, table) = inputs.split_at(inputs.len() - usize::from(attention.buckets > 0));
+                let operands = operands.iter().map(|&operand| self.value(operand)).collect();
+                Work::Attention {
+                    attention: *attention,
+                    operands,
+                    biases: table.first().map(|&table| self.in_memory(table)),
+                }
+            }
             Op::Contract(contract) => {
                 Work::Contract { contract: *contract, factors: [0, 1].map(|operand| self.in_memory(inputs[operand])) }
             }
@@ -120,9 +131,15 @@ impl Fuser<'_> {
     fn extend(&mut self, id: NodeId, kernel: Kernel, value: Expr) {
         let can_join = |consumer: NodeId| {
             let node = self.graph.node(consumer);
-            matches!(node.op, Op::Unary(_) | Op::Binary(_) | Op::Output(_)) && node.shape == value.shape
+            match kernel.work {
+                // It adds up in place, so it has no one moment at which to apply arithmetic.
+                Work::Correlate { .. } => node.op.is_sink(),
+                _ => {
+                    (matches!(node.op, Op::Unary(_) | Op::Binary(_)) || node.op.is_sink()) && node.shape == value.shape
+                }
+            }
         };
-        let has_room = value.walk().count() < MAX_TERMS && !matches!(kernel.work, Work::Contract { .. });
+        let has_room = value.walk().count() < MAX_TERMS;
         match self.graph.consumers(id)[..] {
             [consumer] if has_room && can_join(consumer) => _ = self.open.insert(id, (kernel, value)),
             _ => _ = self.close(id, kernel, value),
@@ -132,6 +149,7 @@ impl Fuser<'_> {
     fn close(&mut self, id: NodeId, kernel: Kernel, value: Expr) -> TensorId {
         let to = match self.graph.node(id).op {
             Op::Output(port) => self.store(id, Place::Output(port)),
+            Op::Accumulate { offset } => self.store(id, Place::Sum { offset }),
             _ => self.store(id, Place::Workspace { offset: 0 }),
         };
         if !matches!(self.plan.tensors[to].place, Place::Output(_)) {
@@ -139,6 +157,9 @@ impl Fuser<'_> {
         }
         self.writers.insert(to, self.plan.kernels.len());
         self.plan.kernels.push(Kernel { result: Some(Store { value, to }), ..kernel });
+        if self.plan.tensors[to].place == Place::Output(Port::whole(super::RESULT)) {
+            self.sealed = self.plan.kernels.len();
+        }
         to
     }
 
@@ -178,7 +199,8 @@ impl Fuser<'_> {
                     first.of == of && self.plan.tensors[first.to].shape == shape
                 }
                 (Work::Map, None) => whole_frames,
-                (Work::Map | Work::Conv { .. }, Some(store)) => {
+                (Work::Conv { .. }, _) if kernel.shape.positions() == 1 => false,
+                (Work::Map | Work::Conv { .. } | Work::Fold { .. }, Some(store)) => {
                     whole_frames && Some(index) == producer && reads_in_place(&of, store.to)
                 }
                 _ => false,
@@ -186,11 +208,14 @@ impl Fuser<'_> {
             let needs_its_statistics = of.loads().any(|read| kernel.statistics.iter().any(|gather| gather.to == read));
             suits && kernel.shape == of.shape && kernel.statistics.len() < MAX_STATISTICS && !needs_its_statistics
         };
-        let host = producer.into_iter().chain(sibling).find(can_host).unwrap_or_else(|| {
-            let kernel = self.kernel(input, if whole_frames { Work::Map } else { Work::Reduce });
-            self.plan.kernels.push(kernel);
-            self.plan.kernels.len() - 1
-        });
+        let host =
+            producer.into_iter().chain(sibling).filter(|&index| index >= self.sealed).find(can_host).unwrap_or_else(
+                || {
+                    let kernel = self.kernel(input, if whole_frames { Work::Map } else { Work::Reduce });
+                    self.plan.kernels.push(kernel);
+                    self.plan.kernels.len() - 1
+                },
+            );
         let to = self.store(id, Place::Workspace { offset: 0 });
         self.plan.tensors[to].name = format!("{}.{}", self.plan.tensors[to].name, statistic.name()).into();
         self.writers.insert(to, host);

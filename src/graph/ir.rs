@@ -9,7 +9,9 @@ use itertools::Itertools;
 use luminal::op::{InputTensor, Operator};
 use luminal::prelude::petgraph::Direction::{Incoming, Outgoing};
 use luminal::prelude::petgraph::visit::EdgeRef;
-use luminal::prelude::{Dependency, Graph, ShapeTracker, Tensor, move_outgoing_edge, symbolic::Expression};
+use luminal::prelude::{
+    Dependency, Graph, ShapeTracker, Tensor, ToIdsMut, move_outgoing_edge, move_references, symbolic::Expression,
+};
 
 use super::op::{Binary, Number, Op, Port, Unary};
 use super::primitives;
@@ -51,8 +53,8 @@ pub trait Ir {
     /// Inputs before consumers, and otherwise in the order of making.
     fn order(&self) -> Vec<NodeId>;
     fn push(&mut self, op: Op, shape: Shape, inputs: &[NodeId], name: &Arc<str>) -> NodeId;
-    /// Hands the consumers of `old` to `new`, and removes `old`.
-    fn replace(&mut self, old: NodeId, new: NodeId);
+    /// Hands the consumers of `old`, and its places in `remap`, to `new`, and removes `old`.
+    fn replace(&mut self, old: NodeId, new: NodeId, remap: impl ToIdsMut);
 
     fn shape(&self, id: NodeId) -> Shape {
         self.node(id).shape
@@ -148,7 +150,7 @@ impl Ir for Graph {
     fn push(&mut self, op: Op, shape: Shape, inputs: &[NodeId], name: &Arc<str>) -> NodeId {
         static SERIAL: AtomicU64 = AtomicU64::new(0);
         let shapes = inputs.iter().map(|&input| self.shape(input)).collect_vec();
-        let is_output = matches!(op, Op::Output(_));
+        let is_output = op.is_sink();
         let serial = SERIAL.fetch_add(1, Ordering::Relaxed);
         let mut new = self.add_op(Node { op, shape, name: name.clone(), serial });
         for (&input, shape) in inputs.iter().zip(shapes) {
@@ -161,7 +163,8 @@ impl Ir for Graph {
         id
     }
 
-    fn replace(&mut self, old: NodeId, new: NodeId) {
+    fn replace(&mut self, old: NodeId, new: NodeId, remap: impl ToIdsMut) {
+        move_references(remap, &mut self.no_delete, &mut self.to_retrieve, old, new);
         move_outgoing_edge(old, new, &mut self.graph);
         self.graph.remove_node(old);
     }

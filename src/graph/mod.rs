@@ -3,6 +3,7 @@
 
 mod buffers;
 pub mod describe;
+mod differentiate;
 mod fuse;
 pub mod ir;
 pub mod op;
@@ -12,6 +13,7 @@ pub mod shape;
 mod simplify;
 #[cfg(test)]
 mod tests;
+mod transpose;
 pub mod weights;
 
 use std::cell::RefCell;
@@ -19,29 +21,40 @@ use std::cell::RefCell;
 use luminal::prelude::Graph;
 
 use crate::{Error, Result};
+pub use differentiate::Differentiate;
 use plan::Plan;
 
-/// The input slots of every network: what it acts on, θ, and the time.
+/// The input slots of every network: what it acts on, θ, the time, its result's cotangent,
+/// and a factor for each `drop_path`.
 pub const ARGUMENT: usize = 0;
 pub const THETA: usize = 1;
 pub const CLOCK: usize = 2;
+pub const COTANGENT: usize = 3;
+pub const PATHS: usize = 4;
+/// The output slots.
+pub const RESULT: usize = 0;
+pub const ARGUMENT_GRADIENT: usize = 1;
 
 /// The most values in one stored tensor. Luminal counts in 32 bits.
 pub const MAX_STORED_VALUES: usize = i32::MAX as usize;
 
-/// Runs every pass, in order. `graph` is left simplified.
-pub fn lower(graph: &mut Graph) -> Result<Plan> {
-    let plan = RefCell::new(Plan::default());
-    let passes = (
+/// Runs every pass, in order, and leaves `graph` as the last one saw it.
+pub fn lower(graph: &mut Graph, mut gradients: Option<Differentiate>) -> Result<Plan> {
+    let simplify = (
         simplify::SkipLoneAttention,
         simplify::MergeDuplicates,
         simplify::RemoveUnused,
         simplify::ComposeLinear,
         simplify::RemoveUnused,
-        fuse::Fuse(&plan),
-        buffers::PlanBuffers(&plan),
     );
-    graph.compile(passes, ());
+    let checkpoints = gradients.iter_mut().flat_map(|gradients| &mut gradients.checkpoints);
+    graph.compile(simplify, checkpoints.collect::<Vec<_>>());
+    if let Some(differentiate) = gradients {
+        // Merging duplicates now would undo recomputation.
+        graph.compile((differentiate, simplify::RemoveUnused), ());
+    }
+    let plan = RefCell::new(Plan::default());
+    graph.compile((fuse::Fuse(&plan), buffers::PlanBuffers(&plan)), ());
     let plan = plan.into_inner();
     match plan.tensors.iter().find(|tensor| tensor.shape.len() > MAX_STORED_VALUES) {
         Some(tensor) => Err(Error::Limit(format!(

@@ -73,13 +73,31 @@ pub enum Op {
     Attention(Attention),
     Contract(Contract),
     Output(Port),
+    /// A convolution's weight gradient, from its fine side and its coarse side.
+    Correlate(Conv),
+    /// The transpose of padding: adds each cell of the margins to the cell that it stood for.
+    Fold([Margin; 3]),
+    /// Of attention's inputs, with a cotangent after the values. Its channels are the gradients of the
+    /// queries, keys and values, then each query's part of the biases' gradient.
+    AttentionGradient(Attention),
+    /// Adds to the buffer of sums that a run is given, which is how gradients gather over stages and samples.
+    Accumulate {
+        offset: usize,
+    },
 }
 
 impl Op {
     /// Whether each value follows from one value of each input, so that it can be computed where it is used.
     pub fn is_local(&self) -> bool {
         use Op::*;
-        matches!(self, Constant(_) | Faces(_) | Unary(_) | Binary(_) | Broadcast | Output(_)) || self.moves_values()
+        matches!(self, Constant(_) | Faces(_) | Unary(_) | Binary(_) | Broadcast)
+            || self.is_sink()
+            || self.moves_values()
+    }
+
+    /// Whether it hands its input to the caller.
+    pub fn is_sink(&self) -> bool {
+        matches!(self, Op::Output(_) | Op::Accumulate { .. })
     }
 
     /// Whether a value comes from another position than its own.
@@ -93,6 +111,10 @@ impl Op {
             Op::Conv(conv) if conv.transposed => (first_input.len(), output.channels() / conv.groups * conv.taps()),
             Op::Conv(conv) => (output.len(), first_input.channels() / conv.groups * conv.taps()),
             Op::Attention(attention) => (output.len(), 2 * output[attention.axis]),
+            Op::Correlate(conv) => {
+                (output.len(), first_input.positions() / conv.axes.iter().map(|axis| axis.stride).product::<usize>())
+            }
+            Op::AttentionGradient(attention) => (first_input.len(), 5 * output[attention.axis]),
             Op::Contract(contract) => (1, contract.sizes.iter().product()),
             _ => (0, 0),
         };
@@ -112,16 +134,19 @@ pub enum Unary {
     Tanh,
     Sigmoid,
     Gelu,
+    Sign,
+    GeluSlope,
 }
 
 impl Unary {
+    /// Those that a spec can call. The others serve gradients.
     pub const ALL: [Unary; 10] = {
         use Unary::*;
         [Neg, Abs, Sqrt, Exp, Log, Sin, Cos, Tanh, Sigmoid, Gelu]
     };
 
     pub fn name(self) -> String {
-        format!("{self:?}").to_lowercase()
+        if self == Unary::GeluSlope { "gelu_slope".into() } else { format!("{self:?}").to_lowercase() }
     }
 }
 
@@ -181,6 +206,13 @@ pub enum Padding {
     Reflect,
     Edge,
     Zero,
+}
+
+/// The padding along one axis. What is after the cells is whatever is not before them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Margin {
+    pub before: usize,
+    pub padding: Padding,
 }
 
 /// A convolution over the space axes of each frame.

@@ -3,7 +3,7 @@
 
 use std::sync::Arc;
 
-use super::op::{Attention, Contract, Conv, Number, Op, Port, Statistic};
+use super::op::{Attention, Contract, Conv, Margin, Number, Op, Port, Statistic};
 use super::shape::Shape;
 
 /// An index into [`Plan::tensors`].
@@ -29,9 +29,15 @@ pub struct Stored {
 pub enum Place {
     Input(Port),
     Output(Port),
+    /// Added to, among the sums.
+    Sum {
+        offset: usize,
+    },
     Weight(usize),
     Table(Arc<[Number]>),
-    Workspace { offset: usize },
+    Workspace {
+        offset: usize,
+    },
 }
 
 /// A tensor that is never stored: a kernel computes each value where it needs it.
@@ -105,9 +111,19 @@ pub enum Work {
         input: Expr,
         weights: TensorId,
     },
+    Correlate {
+        conv: Conv,
+        fine: Expr,
+        coarse: TensorId,
+    },
+    Fold {
+        margins: [Margin; 3],
+        padded: TensorId,
+    },
+    /// Of queries, keys and values; with a cotangent as a fourth operand, its gradient.
     Attention {
         attention: Attention,
-        qkv: [Expr; 3],
+        operands: Vec<Expr>,
         biases: Option<TensorId>,
     },
     Contract {
@@ -139,7 +155,9 @@ impl Kernel {
         let mut tensors: Vec<TensorId> = match &self.work {
             Work::Map | Work::Reduce => vec![],
             Work::Conv { input, weights, .. } => input.loads().chain([*weights]).collect(),
-            Work::Attention { qkv, biases, .. } => qkv.iter().flat_map(Expr::loads).chain(*biases).collect(),
+            Work::Correlate { fine, coarse, .. } => fine.loads().chain([*coarse]).collect(),
+            Work::Fold { padded, .. } => vec![*padded],
+            Work::Attention { operands, biases, .. } => operands.iter().flat_map(Expr::loads).chain(*biases).collect(),
             Work::Contract { factors, .. } => factors.to_vec(),
         };
         tensors.extend(self.result.iter().flat_map(|store| store.value.loads()));
@@ -150,6 +168,17 @@ impl Kernel {
 }
 
 impl Plan {
+    /// The kernels up to the one that writes the result. The rest are the backward pass.
+    pub fn forward_kernels(&self) -> usize {
+        let is_result = |tensor: TensorId| self.tensors[tensor].place == Place::Output(Port::whole(super::RESULT));
+        self.kernels.iter().position(|kernel| kernel.writes().any(is_result)).map_or(0, |last| last + 1)
+    }
+
+    pub fn result_len(&self) -> usize {
+        let result = self.tensors.iter().find(|tensor| tensor.place == Place::Output(Port::whole(super::RESULT)));
+        result.map_or(0, |tensor| tensor.shape.len())
+    }
+
     pub fn flops(&self) -> u64 {
         self.kernels.iter().fold(0, |flops, kernel| kernel.flops.saturating_add(flops))
     }

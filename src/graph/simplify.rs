@@ -13,10 +13,10 @@ use super::shape::Shape;
 pub struct SkipLoneAttention;
 
 impl Compiler for SkipLoneAttention {
-    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, mut remap: T) {
         for id in graph.order() {
             if matches!(graph.node(id).op, Op::Attention(attention) if graph.shape(id)[attention.axis] == 1) {
-                graph.replace(id, graph.inputs(id)[2]);
+                graph.replace(id, graph.inputs(id)[2], &mut remap);
             }
         }
     }
@@ -26,11 +26,11 @@ impl Compiler for SkipLoneAttention {
 pub struct MergeDuplicates;
 
 impl Compiler for MergeDuplicates {
-    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, mut remap: T) {
         let mut seen = HashMap::new();
         for id in graph.order() {
             match seen.entry((graph.node(id).op.clone(), graph.shape(id), graph.inputs(id))) {
-                Entry::Occupied(twin) => graph.replace(id, *twin.get()),
+                Entry::Occupied(twin) => graph.replace(id, *twin.get(), &mut remap),
                 Entry::Vacant(entry) => _ = entry.insert(id),
             }
         }
@@ -55,11 +55,11 @@ impl Compiler for RemoveUnused {
 pub struct ComposeLinear;
 
 impl Compiler for ComposeLinear {
-    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, _: T) {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, mut remap: T) {
         for id in graph.order() {
             if let Some(composed) = compose(graph, id) {
                 let inner = graph.inputs(id)[0];
-                graph.replace(id, composed);
+                graph.replace(id, composed, &mut remap);
                 graph.graph.remove_node(inner);
             }
         }

@@ -4,15 +4,18 @@ use super::describe::formula;
 use super::plan::{Place, Plan};
 use crate::Spec;
 use crate::lang::Network;
-use crate::model::Lowered;
+use crate::model::{Lowered, OperatorAdjoint};
 use crate::testing::{domain, spec};
 
-fn fusion_plan(network: Network) -> String {
-    let plan = Lowered::new(network).unwrap().plan;
+fn kernels(plan: &Plan) -> String {
     plan.kernels
         .iter()
-        .map(|kernel| format!("{} {:?} = {}", kernel.name, kernel.shape, formula(&plan, kernel)))
+        .map(|kernel| format!("{} {:?} = {}", kernel.name, kernel.shape, formula(plan, kernel)))
         .join("\n")
+}
+
+fn fusion_plan(network: Network) -> String {
+    kernels(&Lowered::new(network).unwrap().plan)
 }
 
 fn paper(settings: &[(&str, usize)]) -> Spec {
@@ -47,6 +50,14 @@ fn the_papers_fusion_plans() {
     let discovery = paper(&[("blocks", 2), ("depth", 0)]).networks(&domain(&[128, 16], 2, "p")).unwrap().1.unwrap();
     insta::assert_snapshot!("hypernetwork", fusion_plan(discovery.hypernetwork));
     insta::assert_snapshot!("head", fusion_plan(discovery.head));
+}
+
+#[test]
+fn backward_kernels_fuse_as_forward_ones_do() {
+    let text = "operator(u) { u |> conv(8) as lift |> group_norm(4) |> gelu |> conv(fields) as project }";
+    let (Lowered { plan, .. }, _) =
+        OperatorAdjoint::lower(spec(text).operator(&domain(&[32, 32], 2, "pw")).unwrap()).unwrap();
+    insta::assert_snapshot!(kernels(&plan));
 }
 
 #[test]

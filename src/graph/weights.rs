@@ -27,6 +27,9 @@ pub struct Slice {
     /// 1/sqrt(fan-in): the size of the values that a head starts with.
     #[serde(skip)]
     pub(crate) bound: f32,
+    /// The value that all its weights start from, if the spec gives one.
+    #[serde(skip)]
+    pub(crate) start: Option<f32>,
 }
 
 impl Slice {
@@ -88,6 +91,7 @@ pub enum Init {
     /// Within plus or minus this bound.
     Uniform(f32),
     Normal,
+    All(f32),
     /// Runs of equal values, as (length, value).
     Runs(Vec<(usize, f32)>),
 }
@@ -112,6 +116,7 @@ impl Weight {
         match &self.init {
             Init::Uniform(bound) => (0..self.len()).map(|_| bound * random.random_range(-1.0..1.0)).collect(),
             Init::Normal => (0..self.len()).map(|_| random.sample(StandardNormal)).collect(),
+            Init::All(value) => vec![*value; self.len()],
             Init::Runs(runs) => runs.iter().flat_map(|&(len, value)| std::iter::repeat_n(value, len)).collect_vec(),
         }
     }

@@ -18,6 +18,10 @@ pub fn build<T>(spec: &Spec, domain: &Domain, builder: Builder<T>) -> Result<T> 
     builder(spec, domain).map_err(|mut faults| {
         if let Some(fault) = faults.iter_mut().find(|fault| fault.grid.is_some()) {
             let grids = [false, true].into_iter().filter_map(|up| fitting_grid(spec, domain, builder, up)).dedup();
+            let works = |grid: &Vec<usize>| {
+                Domain::new(grid, domain.fields, &domain.boundary).is_ok_and(|domain| builder(spec, &domain).is_ok())
+            };
+            let grids = grids.filter(works);
             let grids = grids.map(|grid| grid.iter().join("x")).collect_vec();
             let mut remedies =
                 Vec::from_iter((!grids.is_empty()).then(|| format!("a grid of {} would work", alternatives(grids))));
@@ -26,6 +30,8 @@ pub fn build<T>(spec: &Spec, domain: &Domain, builder: Builder<T>) -> Result<T> 
                 Ok(_) => fitting_parameters(spec, domain, builder),
                 Err(_) => fitting_parameters(spec, domain, eval::operator),
             };
+            // A trained model's sizes are no longer open to choice.
+            let parameters = parameters.filter(|_| !spec.is_stored);
             remedies.extend(
                 parameters.map(|(name, values)| format!("on this grid, set {name} to {}", alternatives(values))),
             );
@@ -44,7 +50,7 @@ pub fn fitting_grid<T>(spec: &Spec, domain: &Domain, builder: Builder<T>, up: bo
         let Err(faults) = builder(spec, &Domain::new(&grid, domain.fields, &domain.boundary).ok()?) else {
             return Some(grid);
         };
-        let Some(need) = faults.iter().find_map(|fault| fault.grid) else {
+        let Some(need) = faults.iter().find_map(|fault| fault.grid.as_deref()) else {
             // What is still wrong is not the grid's doing.
             return Some(grid);
         };

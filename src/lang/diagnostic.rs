@@ -19,7 +19,7 @@ pub struct Diagnostic {
     pub hint: String,
     pub notes: Vec<String>,
     /// Set if another grid would mend it.
-    pub grid: Option<GridNeed>,
+    pub grid: Option<Box<GridNeed>>,
 }
 
 /// What one axis of the domain's grid must be for a layer to fit.

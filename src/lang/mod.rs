@@ -13,5 +13,5 @@ mod syntax_error;
 mod tests;
 
 pub use diagnostic::Diagnostics;
-pub use eval::{Discovery, Network, OperatorNetwork};
+pub use eval::{Discovery, Network, OperatorNetwork, Settings};
 pub use spec::{Spec, StoredSpec};

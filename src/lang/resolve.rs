@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use itertools::Itertools;
 
 use super::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
-use super::eval::{SECTIONS, predefined_names};
+use super::eval::{CONSTANTS, SECTIONS, predefined_names};
 use super::modules::{Modules, Namespace, defined_twice};
 use super::parse::with_stack;
 use super::syntax::*;
@@ -88,7 +88,7 @@ impl<'a> Checker<'a> {
         for Global { name, .. } in &modules.globals {
             if let Some(first) = self.globals.insert(&name.text, modules.in_library(name.span), name) {
                 self.faults.push(defined_twice(&modules.files, first, name.span));
-            } else if predefined_names().contains(&&*name.text) {
+            } else if CONSTANTS.contains(&&*name.text) {
                 self.fault(name.span, format!("`{}` has a meaning already", name.text), "choose another name".into());
             }
         }

@@ -18,8 +18,11 @@ use crate::text::suggest;
 use crate::{Error, Result};
 
 const MAX_FILE_BYTES: u64 = 256 << 10;
-const SHIPPED: [(&str, &str); 2] =
-    [("disco", include_str!("../../operators/disco.disco")), ("heat", include_str!("../../operators/heat.disco"))];
+const SHIPPED: [(&str, &str); 3] = [
+    ("disco", include_str!("../../operators/disco.disco")),
+    ("heat", include_str!("../../operators/heat.disco")),
+    ("quick", include_str!("../../operators/quick.disco")),
+];
 
 /// Parses a spec written inside a Rust program, to a `Result<`[`Spec`](crate::Spec)`>`.
 ///
@@ -45,6 +48,10 @@ pub struct Spec {
     /// Values for parameters. The spans of each are in a file of its own, after the modules' files.
     pub(super) overrides: BTreeMap<String, Arc<Override>>,
     pub(super) files: Arc<[SourceFile]>,
+    /// Whether it comes from a model.
+    pub(super) is_stored: bool,
+    /// Whether `drop_path` drops.
+    pub(super) is_training: bool,
 }
 
 #[derive(Debug)]
@@ -111,7 +118,8 @@ impl Spec {
 
     fn new(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Spec> {
         let modules = Modules::load(root, finder, kept).map_err(Error::Spec)?;
-        Ok(Spec { files: modules.files.clone(), modules: Arc::new(modules), overrides: BTreeMap::new() })
+        let (files, is_stored) = (modules.files.clone(), !kept.is_empty());
+        Ok(Spec { files, modules: Arc::new(modules), overrides: BTreeMap::new(), is_stored, is_training: false })
     }
 
     /// Gives a parameter another value, as `--set name=value` does.
@@ -131,6 +139,22 @@ impl Spec {
         let value = parse::expression(span.file, &line.text, span.end + 1).map_err(|fault| spec.error(vec![fault]))?;
         spec.overrides.insert(name.into(), Arc::new(Override { text, value }));
         Ok(spec)
+    }
+
+    pub(crate) fn in_training(&self) -> Spec {
+        Spec { is_training: true, ..self.clone() }
+    }
+
+    /// Whether the user's own files are the same text, wherever they lie.
+    pub(crate) fn has_text_of(&self, other: &Spec) -> bool {
+        let [own, other] =
+            [self, other].map(|spec| spec.modules.files.iter().filter(|file| !file.is_library).map(|file| &file.text));
+        own.eq(other)
+    }
+
+    /// Each parameter that was given a value, and that value's text.
+    pub(crate) fn given(&self) -> BTreeMap<String, String> {
+        self.overrides.iter().map(|(name, given)| (name.clone(), given.text.clone())).collect()
     }
 
     pub(crate) fn name(&self) -> &str {
@@ -161,17 +185,17 @@ impl Spec {
     }
 
     /// Checks shapes with no domain at hand. A spec may be meant for one rank or one number of
-    /// fields, so it passes if any of a range of roomy domains suits it.
-    pub(crate) fn check(&self) -> Result<()> {
+    /// fields, so it passes if any of a range of roomy domains suits it. That one is given, if it was not the first.
+    pub(crate) fn check(&self) -> Result<Option<Domain>> {
         if self.modules.networks.is_empty() && self.modules.blocks.values().any(|block| block.name.span.file == 0) {
-            return Ok(());
+            return Ok(None);
         }
         let grids: [&[usize]; 3] = [&[128, 128], &[1024], &[64, 64, 64]];
         let mut first_faults = None;
         for (fields, boundary, grid) in itertools::iproduct!([2, 1, 3, 4], [Boundary::Wall, Boundary::Periodic], grids)
         {
             let domain = self.roomy(&Domain::new(grid, fields, &[boundary])?)?;
-            let Err(mut faults) = eval::networks(self, &domain) else { return Ok(()) };
+            let Err(mut faults) = eval::networks(self, &domain) else { return Ok(first_faults.map(|_| domain)) };
             let is_runaway = faults.iter().any(|fault| fault.hint.contains(eval::RUNAWAY));
             faults.iter_mut().for_each(|fault| fault.notes.push(format!("checked on {domain}")));
             first_faults.get_or_insert(faults);
@@ -183,8 +207,7 @@ impl Spec {
     }
 
     pub(crate) fn to_stored(&self) -> StoredSpec {
-        let parameters = self.overrides.iter().map(|(name, given)| (name.clone(), given.text.clone()));
-        StoredSpec { files: self.modules.files_to_keep(), parameters: parameters.collect() }
+        StoredSpec { files: self.modules.files_to_keep(), parameters: self.given() }
     }
 
     pub(crate) fn from_stored(stored: &StoredSpec) -> Result<Spec> {

@@ -134,7 +134,7 @@ fn files_as_people_save_them_mean_the_same() {
     for (index, bytes) in texts.map(String::into_bytes).into_iter().chain([utf16, latin1]).enumerate() {
         std::fs::write(folder.path().join("a.disco"), bytes).unwrap();
         let operator = Spec::load(folder.path().join("a.disco")).unwrap().operator(&domain(&[8], 1, "p")).unwrap();
-        assert_eq!((operator.layout.len(), operator.solver.method.name), (24, "rk4"), "variant {index}");
+        assert_eq!((operator.layout.len(), operator.settings.solver.method.name), (24, "rk4"), "variant {index}");
     }
 }
 

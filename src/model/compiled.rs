@@ -1,16 +1,18 @@
 //! One network, taken from graph to plan to running kernels.
 
+use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
 use rayon::prelude::*;
 
-use crate::Result;
-use crate::backend::cpu::{Isa, Program, Workspace};
+use crate::backend::cpu::{Isa, Pass, Program, Workspace};
+use crate::backend::{Sample, Shared};
 use crate::graph::ir::Ir;
 use crate::graph::op::Port;
 use crate::graph::plan::Plan;
-use crate::graph::{self};
+use crate::graph::{self, Differentiate, RESULT};
 use crate::lang::Network;
+use crate::{Error, Result};
 
 /// A network after all passes.
 pub struct Lowered {
@@ -19,9 +21,13 @@ pub struct Lowered {
 }
 
 impl Lowered {
-    pub fn new(mut network: Network) -> Result<Lowered> {
-        network.graph.output(network.result, Port::whole(0));
-        let plan = graph::lower(&mut network.graph)?;
+    pub fn new(network: Network) -> Result<Lowered> {
+        Lowered::with_gradients(network, None)
+    }
+
+    pub fn with_gradients(mut network: Network, gradients: Option<Differentiate>) -> Result<Lowered> {
+        network.graph.output(network.result, Port::whole(RESULT));
+        let plan = graph::lower(&mut network.graph, gradients)?;
         Ok(Lowered { network, plan })
     }
 }
@@ -37,11 +43,18 @@ impl Compiled {
         Ok(Compiled { program: Program::new(plan, Isa::chosen()?)?, workspaces: Pool::default() })
     }
 
-    pub fn run(&self, inputs: &[&[f32]], weights: &[&[f32]], outputs: &mut [&mut [f32]], threaded: bool) -> Result<()> {
-        self.workspaces.with(
-            || self.program.workspace(),
-            |workspace| self.program.run(inputs, weights, outputs, workspace, threaded),
-        )
+    /// Runs all its kernels for one sample.
+    pub fn run(&self, sample: Sample, shared: &mut Shared, threaded: bool) -> Result<()> {
+        let mut workspace = self.workspace()?;
+        self.program.run(Pass::Both, sample, shared, &mut workspace, threaded)
+    }
+
+    pub fn workspace(&self) -> Result<Lent<'_, Workspace>> {
+        self.workspaces.lend(|| self.program.workspace())
+    }
+
+    pub fn workspaces(&self, count: usize) -> Result<Vec<Lent<'_, Workspace>>> {
+        (0..count).map(|_| self.workspace()).collect()
     }
 }
 
@@ -55,12 +68,37 @@ impl<T> Default for Pool<T> {
 }
 
 impl<T> Pool<T> {
-    pub fn with<R>(&self, make: impl FnOnce() -> Result<T>, work: impl FnOnce(&mut T) -> Result<R>) -> Result<R> {
+    pub fn lend(&self, make: impl FnOnce() -> Result<T>) -> Result<Lent<'_, T>> {
         let idle = self.0.lock().ok().and_then(|mut idle| idle.pop());
-        let mut lent = idle.map_or_else(make, Ok)?;
-        let result = work(&mut lent);
-        self.0.lock().into_iter().zip([lent]).for_each(|(mut idle, lent)| idle.push(lent));
-        result
+        Ok(Lent { value: Some(idle.map_or_else(make, Ok)?), pool: self })
+    }
+}
+
+/// Goes back to its pool when dropped.
+pub struct Lent<'a, T> {
+    value: Option<T>,
+    pool: &'a Pool<T>,
+}
+
+impl<T> Deref for Lent<'_, T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        self.value.as_ref().expect("it is there until dropped")
+    }
+}
+
+impl<T> DerefMut for Lent<'_, T> {
+    fn deref_mut(&mut self) -> &mut T {
+        self.value.as_mut().expect("it is there until dropped")
+    }
+}
+
+impl<T> Drop for Lent<'_, T> {
+    fn drop(&mut self) {
+        if let Ok(mut idle) = self.pool.0.lock() {
+            idle.extend(self.value.take());
+        }
     }
 }
 
@@ -70,6 +108,12 @@ pub fn for_each_sample<S: Send, R: Send>(
     samples: impl IntoIterator<Item = S>,
     work: impl Fn(usize, S, bool) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
+    let work = |index, sample, threaded| {
+        work(index, sample, threaded).map_err(|fault| match fault {
+            Error::NotFinite { time, .. } => Error::NotFinite { sample: index, time },
+            fault => fault,
+        })
+    };
     let (mut whole, threads) = (samples.into_iter().enumerate().collect::<Vec<_>>(), rayon::current_num_threads());
     if threads == 1 {
         return whole.into_iter().map(|(index, sample)| work(index, sample, false)).collect();

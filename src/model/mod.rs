@@ -1,6 +1,10 @@
 //! The three networks joined into a model: its weights, its file, and its predictions. Knows no data layouts.
 
+mod adjoint;
+mod backprop;
 mod compiled;
+mod example;
+mod history;
 pub mod import;
 mod operator;
 mod predictor;
@@ -8,9 +12,14 @@ pub mod scaling;
 mod store;
 mod system;
 
+pub use adjoint::OperatorAdjoint;
+pub use backprop::{Backprop, Offsets, Recompute};
 pub use compiled::{Compiled, Lowered};
+pub use example::{Example, Loss};
+pub use history::{History, Seen};
 pub use operator::{CompiledOperator, Operator};
-pub use predictor::{Predictor, Rollout};
+pub use predictor::{Bound, Predictor, Rollout, Scaler};
+pub use store::{BEST, LATEST};
 pub use system::{Field, System};
 
 use rand::Rng;
@@ -45,11 +54,13 @@ pub struct Model {
     pub systems: Vec<System>,
     /// By [`System::key`].
     pub weights: Tensors,
+    /// None unless discoc trained it.
+    pub history: Option<History>,
 }
 
 impl Model {
     pub fn untrained(spec: Spec, systems: Vec<System>) -> Model {
-        Model { spec, systems, weights: Tensors::new() }
+        Model { spec, systems, weights: Tensors::new(), history: None }
     }
 
     /// Gives initial values to each weight that `predictor` needs and the model lacks.
@@ -58,6 +69,18 @@ impl Model {
             let initial = || Tensor { shape: weight.shape.clone(), values: weight.initial_values(random) };
             self.weights.entry(key.clone()).or_insert_with(initial);
         }
+    }
+
+    /// The same weights under another spec, which must leave none of them unused.
+    pub fn with_spec(self, spec: Spec) -> Result<Model> {
+        for system in &self.systems {
+            let [old, new] = [&self.spec, &spec].map(|spec| system.keys(spec));
+            let (old, new) = (old?, new?);
+            if let Some(unused) = old.difference(&new).next() {
+                return Err(Error::Invalid(format!("the weights do not fit the spec: it has no use for `{unused}`")));
+            }
+        }
+        Ok(Model { spec, ..self })
     }
 
     /// The values of a weight that a network declares.

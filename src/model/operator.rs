@@ -5,10 +5,11 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
 use super::compiled::{Compiled, Lowered, Pool, for_each_sample};
-use crate::backend::zeros;
+use crate::backend::{Sample, Shared, zeros};
 use crate::domain::Domain;
 use crate::graph::weights::{Layout, Slice, Weight};
-use crate::lang::{OperatorNetwork, Spec};
+use crate::graph::{CLOCK, RESULT, THETA};
+use crate::lang::{OperatorNetwork, Settings, Spec};
 use crate::solver::{self, Stages, Steps};
 use crate::text::suggest;
 use crate::{Error, Result};
@@ -25,7 +26,7 @@ pub struct CompiledOperator {
 
 impl CompiledOperator {
     pub fn new(operator: OperatorNetwork) -> Result<CompiledOperator> {
-        let OperatorNetwork { network, layout, solver } = operator;
+        let OperatorNetwork { network, layout, settings: Settings { solver, .. } } = operator;
         let state_len = network.output().len();
         let Lowered { network, plan } = Lowered::new(network)?;
         let kernels = Compiled::new(&plan)?;
@@ -41,26 +42,22 @@ impl CompiledOperator {
         du: &mut [f32],
         threaded: bool,
     ) -> Result<()> {
-        self.kernels.run(&[u, theta, &[t as f32]], learned, &mut [du], threaded)
+        let clock = [t as f32];
+        let sample = Sample::new(u).reading(THETA, theta).reading(CLOCK, &clock).writing(RESULT, du);
+        self.kernels.run(sample, &mut Shared::weights(learned), threaded)
     }
 
-    /// Advances sample number `sample` to t = 1.
+    /// Advances to t = 1. `on_step` is as for [`solver::advance`].
     pub fn advance(
         &self,
-        sample: usize,
         u: &mut [f32],
-        theta: &[f32],
-        learned: &[&[f32]],
+        (theta, learned): (&[f32], &[&[f32]]),
         threaded: bool,
+        on_step: impl FnMut(f64, f64, &[f32]),
     ) -> Result<Steps> {
         let rate = |t: f64, u: &[f32], du: &mut [f32]| self.rate(t, u, theta, learned, du, threaded);
-        let steps = self.stages.with(
-            || Stages::new(self.solver.method, self.state_len),
-            |stages| solver::advance(&self.solver, stages, u, rate, |_, _, _| {}),
-        );
-        steps.map_err(
-            |fault| if let Error::NotFinite { time, .. } = fault { Error::NotFinite { sample, time } } else { fault },
-        )
+        let mut stages = self.stages.lend(|| Stages::new(self.solver.method, self.state_len))?;
+        solver::advance(&self.solver, &mut stages, u, rate, on_step)
     }
 }
 
@@ -132,7 +129,7 @@ impl Operator {
         let (learned, thetas) = (self.learned()?, self.thetas(theta, u)?);
         let samples = u.chunks_mut(self.compiled.state_len);
         for_each_sample(samples, |index, u, threaded| {
-            self.compiled.advance(index, u, thetas[index], &learned, threaded)
+            self.compiled.advance(u, (thetas[index], &learned), threaded, |_, _, _| {})
         })
     }
 

@@ -1,10 +1,16 @@
 //! Standardisation: between physical units and those that the networks see.
 
+use itertools::izip;
+use serde::{Deserialize, Serialize};
+
+use crate::Result;
+use crate::backend::zeros;
+
 /// Added to each deviation, as in the paper.
 const FLOOR: f64 = 1e-7;
 
 /// `physical = offset + scale * standard`, for one field.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Units {
     pub offset: f64,
     pub scale: f64,
@@ -12,7 +18,7 @@ pub struct Units {
 
 impl Units {
     /// The mean and the deviation (with n - 1) of `values`.
-    fn of(values: &[f32]) -> Units {
+    pub fn of(values: &[f32]) -> Units {
         let offset = sum(values, |value| value) / values.len() as f64;
         let variance = sum(values, |value| (value - offset).powi(2)) / (values.len() - 1).max(1) as f64;
         Units { offset, scale: variance.sqrt() }
@@ -42,24 +48,59 @@ pub struct Scaling {
     pub state: Vec<Units>,
 }
 
-impl Scaling {
+/// What a scale is taken from.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Per {
     /// The paper's two steps: each field over time and space, then its last frame again over space.
-    pub fn per_field(context: &[f32], fields: usize, cells: usize) -> Scaling {
-        let both = context.chunks(context.len() / fields).map(|field| {
-            let (whole, last) = (Units::of(field), Units::of(&field[field.len() - cells..]));
-            let outer = whole.scale + FLOOR;
-            (Units { scale: outer, ..whole }, Units { scale: last.scale + FLOOR * outer, ..last })
+    #[default]
+    Field,
+    Sample,
+    Dataset,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Rule {
+    pub per: Per,
+    /// Whether each field's mean is subtracted.
+    pub centre: bool,
+    /// Whether each field has a scale of its own.
+    pub separate: bool,
+}
+
+impl Rule {
+    /// `dataset` has each field's mean and deviation over the training data, if the rule needs them.
+    pub fn apply(self, context: &[f32], fields: usize, cells: usize, dataset: &[Units]) -> Scaling {
+        let each = context.chunks(context.len() / fields);
+        let measured = match self.per {
+            Per::Dataset => dataset.to_vec(),
+            Per::Sample => each.map(Units::of).collect(),
+            Per::Field => {
+                let both = each.map(|field| {
+                    let (whole, last) = (Units::of(field), Units::of(&field[field.len() - cells..]));
+                    let outer = whole.scale + FLOOR;
+                    (Units { scale: outer, ..whole }, Units { scale: last.scale + FLOOR * outer, ..last })
+                });
+                let (context, state) = both.unzip();
+                return Scaling { context, state };
+            }
+        };
+        let size = |field: &Units| if self.centre { field.scale } else { field.scale.hypot(field.offset) };
+        let common = (measured.iter().map(|field| size(field).powi(2)).sum::<f64>() / fields as f64).sqrt();
+        let units = measured.iter().map(|field| {
+            // A field that never varies has no scale of its own.
+            let scales = [if self.separate { size(field) } else { common }, common, field.offset.abs()];
+            let scale = scales.into_iter().find(|&scale| scale > FLOOR * field.offset.abs()).unwrap_or(1.0);
+            Units { offset: if self.centre { field.offset } else { 0.0 }, scale }
         });
-        let (context, state) = both.unzip();
-        Scaling { context, state }
+        Scaling { context: units.clone().collect(), state: units.collect() }
     }
 }
 
 /// Converts `[field, ..]` values, each field by its own units.
-pub fn convert(values: &[f32], units: &[Units], convert: impl Fn(Units, f32) -> f32) -> Vec<f32> {
-    let mut converted = Vec::with_capacity(values.len());
-    for (field, &units) in values.chunks(values.len() / units.len()).zip(units) {
-        converted.extend(field.iter().map(|&value| convert(units, value)));
+pub fn convert(values: &[f32], units: &[Units], convert: impl Fn(Units, f32) -> f32) -> Result<Vec<f32>> {
+    let (mut converted, len) = (zeros(values.len())?, values.len() / units.len());
+    for (to, field, &units) in izip!(converted.chunks_mut(len), values.chunks(len), units) {
+        to.iter_mut().zip(field).for_each(|(to, &value)| *to = convert(units, value));
     }
-    converted
+    Ok(converted)
 }

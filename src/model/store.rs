@@ -2,50 +2,62 @@
 
 use std::path::Path;
 
+use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::{Model, System};
+use super::{History, Model, Part, System};
+use crate::files::Context;
 use crate::lang::{Spec, StoredSpec};
-use crate::tensors::{self, Notes, Reader};
+use crate::tensors::{self, Borrowed, Notes, Reader};
 use crate::{Error, Result};
 
 const VERSION: u32 = 1;
 const KEY: &str = "discoc.model";
 
-#[derive(Deserialize)]
-struct Versioned {
-    version: u32,
-}
+/// The models in a run's folder.
+pub const BEST: &str = "best.safetensors";
+pub const LATEST: &str = "latest.safetensors";
 
 #[derive(Serialize, Deserialize)]
 struct Description {
     version: u32,
     spec: StoredSpec,
     systems: Vec<System>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    training: Option<History>,
 }
 
 impl Model {
     pub fn save(&self, path: &Path) -> Result<()> {
-        let description = Description { version: VERSION, spec: self.spec.to_stored(), systems: self.systems.clone() };
-        let text = serde_json::to_string(&description).map_err(|fault| Error::file(path, fault))?;
-        let weights = self.weights.iter().map(|(key, tensor)| (key.as_str(), tensor));
-        tensors::write(path, weights, Some(Notes::from([(KEY.into(), text)])))
+        self.save_with(path, [], Notes::new())
     }
 
+    /// Other tensors may share the file, if their names start with no network's.
+    pub fn save_with<'a>(
+        &'a self,
+        path: &Path,
+        others: impl IntoIterator<Item = (&'a str, Borrowed<'a>)>,
+        mut notes: Notes,
+    ) -> Result<()> {
+        let (systems, training) = (self.systems.clone(), self.history.clone());
+        let description = Description { version: VERSION, spec: self.spec.to_stored(), systems, training };
+        notes.insert(KEY.into(), serde_json::to_string(&description).at(path)?);
+        let weights = self.weights.iter().map(|(key, tensor)| (key.as_str(), tensor.borrowed()));
+        tensors::write(path, weights.chain(others), Some(notes))
+    }
+
+    /// Reads a model's file, or the best model in a run's folder.
     pub fn load(path: &Path) -> Result<Model> {
-        let mut reader = Reader::open(path, "a discoc model (for a PyTorch checkpoint, run `discoc import` first)")?;
-        let text = reader.note(KEY).ok_or_else(|| Error::file(path, "this safetensors file is not a discoc model"))?;
-        let damaged = |fault| Error::file(path, format!("the model's description is damaged: {fault}"));
-        let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
-        if version > VERSION {
-            return Err(Error::file(
-                path,
-                format!("the model has format {version}, and this discoc reads up to {VERSION}: upgrade discoc"),
-            ));
+        if path.is_dir() {
+            let found = [BEST, LATEST].map(|name| path.join(name)).into_iter().find(|file| file.is_file());
+            return Model::load(&found.ok_or_else(|| Error::file(path, "this folder holds no trained model"))?);
         }
-        let Description { spec, systems, .. } = serde_json::from_str(text).map_err(damaged)?;
-        let mut model = Model::untrained(Spec::from_stored(&spec)?, systems);
-        for key in reader.names() {
+        let mut reader = Reader::open(path, "a discoc model (for a PyTorch checkpoint, run `discoc import` first)")?;
+        let Description { spec, systems, training, .. } = reader.versioned(KEY, "model", VERSION)?;
+        let mut model = Model { history: training, ..Model::untrained(Spec::from_stored(&spec)?, systems) };
+        let is_weight =
+            |key: &String| Part::value_variants().iter().any(|part| key.split('.').next() == Some(part.name()));
+        for key in reader.names().into_iter().filter(is_weight) {
             model.weights.extend(reader.tensor(&key)?.map(|tensor| (key, tensor)));
         }
         Ok(model)

@@ -1,13 +1,16 @@
 //! The physical systems that a model knows.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Part;
+use super::scaling::Units;
 use crate::domain::{Boundary, Domain};
 use crate::graph::weights::{Depends, Owner, Weight};
+use crate::lang::Spec;
 use crate::text::count;
 use crate::{Error, Result};
 
@@ -17,6 +20,9 @@ pub struct System {
     pub name: String,
     pub boundary: Vec<Boundary>,
     pub fields: Vec<Field>,
+    /// Each field's mean and deviation over the data that it was first trained on.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub statistics: Vec<Units>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -30,7 +36,7 @@ pub struct Field {
 impl System {
     pub fn new(name: &str, boundary: &[Boundary], fields: &[String]) -> System {
         let fields = fields.iter().map(|name| Field { name: Some(name.clone()), column: name.clone() });
-        System { name: name.into(), boundary: boundary.to_vec(), fields: fields.collect() }
+        System { name: name.into(), boundary: boundary.to_vec(), fields: fields.collect(), statistics: vec![] }
     }
 
     pub fn rank(&self) -> usize {
@@ -58,6 +64,23 @@ impl System {
             Owner::Field(index) => format!("@field:{}", self.fields[index].column),
         };
         format!("{}.{}{owner}", part.name(), weight.name)
+    }
+
+    /// The smallest domain of this system that a spec fits. Most weights are the same on any grid.
+    pub fn any_domain(&self, spec: &Spec) -> Result<Domain> {
+        spec.roomy(&self.domain(&vec![1; self.rank()])?)
+    }
+
+    /// The keys of all that a spec declares for this system.
+    pub fn keys(&self, spec: &Spec) -> Result<BTreeSet<String>> {
+        let (operator, discovery) = spec.networks(&self.any_domain(spec)?)?;
+        let others = discovery
+            .into_iter()
+            .flat_map(|found| [(Part::Hypernetwork, found.hypernetwork), (Part::Head, found.head)]);
+        let networks = others.chain([(Part::Operator, operator.network)]);
+        Ok(networks
+            .flat_map(|(part, network)| network.weights.into_iter().map(move |weight| self.key(part, &weight)))
+            .collect())
     }
 
     /// Where each of its fields is among `names`, if all are there by name.

@@ -1,5 +1,6 @@
 //! Explicit Runge-Kutta integration of one sample from t = 0 to 1. Knows nothing of the right-hand side.
 
+pub mod adjoint;
 mod control;
 mod stages;
 mod tableau;

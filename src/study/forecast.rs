@@ -5,7 +5,7 @@ use std::path::Path;
 use itertools::Itertools;
 
 use super::matching::Match;
-use super::metrics::{nrmse, over_fields};
+use super::metrics::{Mean, nrmse};
 use crate::data::{Dataset, WellWriter};
 use crate::model::{Model, Predictor, Rollout};
 use crate::solver::Steps;
@@ -27,6 +27,8 @@ pub struct Outcome {
     pub steps: Steps,
     /// For each step that the data has too, the mean NRMSE of the prediction and of repeating the context's last frame.
     pub errors: Vec<[f64; 2]>,
+    /// What ended the scoring early.
+    pub unscored: Option<Error>,
 }
 
 /// `on_frames` is told of each few frames done.
@@ -60,7 +62,7 @@ pub fn forecast(
     let writer = WellWriter::create(request.out, &description, request.trajectories.len(), &times, &[])?;
 
     let mut errors = vec![[0.0; 2]; request.steps.min(data.frames() - first_frame)];
-    let (mut steps, batch_len) = (Steps::default(), rayon::current_num_threads());
+    let (mut steps, mut unscored, batch_len) = (Steps::default(), None, predictor.batch_len());
     for (batch_index, batch) in request.trajectories.chunks(batch_len).enumerate() {
         let contexts: Vec<_> =
             batch.iter().map(|&index| data.read(index, request.start..first_frame, &matched.fields)).try_collect()?;
@@ -88,16 +90,22 @@ pub fn forecast(
                 match truth {
                     Some(Ok(truth)) => {
                         for (total, guess) in errors[step].iter_mut().zip([frame, &last_frames[sample]]) {
-                            *total += over_fields(nrmse, guess, &truth, cells) / request.trajectories.len() as f64;
+                            let each =
+                                guess.chunks(cells).zip(truth.chunks(cells)).map(|(guess, truth)| nrmse(guess, truth));
+                            *total += Mean::of(each).unwrap_or(0.0) / request.trajectories.len() as f64;
                         }
                     }
                     // The prediction does not need these frames, so a fault in them only ends the scoring.
-                    _ => errors.truncate(step),
+                    Some(Err(fault)) => {
+                        errors.truncate(step);
+                        unscored = Some(fault);
+                    }
+                    None => {}
                 }
             }
             on_frames(batch.len());
         }
     }
     writer.finish()?;
-    Ok(Outcome { first_frame, steps, errors })
+    Ok(Outcome { first_frame, steps, errors, unscored })
 }

@@ -57,9 +57,15 @@ pub fn find<'a>(systems: &'a [System], name: Option<&str>, data: &Dataset, chose
         }
     };
     let fitting = candidates.iter().filter(|system| system.rank() == rank).filter_map(|&system| {
-        let named = by_name(system);
-        // Best is a system that has just these fields and this boundary.
-        let distance = (named.is_none(), system.fields.len() != names.len(), system.boundary != description.boundary());
+        // An order that the user gave comes before names.
+        let named = by_name(system).map(|named| if chosen.len() == named.len() { offered.clone() } else { named });
+        // Best is a system that has just these fields, this boundary and this name.
+        let distance = (
+            named.is_none(),
+            system.fields.len() != names.len(),
+            system.boundary != description.boundary(),
+            system.name != description.name,
+        );
         Some((distance, system, named.or_else(|| in_order(system))?))
     });
     let held = format!("it is {rank}D with {} ({})", count(names.len(), "field"), names.join(", "));

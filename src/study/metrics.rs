@@ -1,23 +1,65 @@
 //! Errors of one field in one frame.
 
-/// Keeps a field that is all zeros from dividing by zero.
+use itertools::izip;
+
+use crate::model::scaling::{Units, sum};
+
+/// As both papers have it.
 pub const EPSILON: f64 = 1e-7;
 
 pub fn mean_square_error(predicted: &[f32], truth: &[f32]) -> f64 {
-    predicted.iter().zip(truth).map(|(&a, &b)| (f64::from(a) - f64::from(b)).powi(2)).sum::<f64>() / truth.len() as f64
+    let mut lanes = [0.0; 8];
+    for (predicted, truth) in predicted.chunks(8).zip(truth.chunks(8)) {
+        izip!(&mut lanes, predicted, truth).for_each(|(lane, &a, &b)| *lane += (f64::from(a) - f64::from(b)).powi(2));
+    }
+    lanes.iter().sum::<f64>() / truth.len() as f64
 }
 
 pub fn rms(values: &[f32]) -> f64 {
-    (crate::model::scaling::sum(values, |value| value * value) / values.len() as f64).sqrt()
+    (sum(values, |value| value * value) / values.len() as f64).sqrt()
 }
 
-/// The DISCO paper's: the error's root mean square over the truth's.
-pub fn nrmse(predicted: &[f32], truth: &[f32]) -> f64 {
-    mean_square_error(predicted, truth).sqrt() / (rms(truth) + EPSILON)
+/// The DISCO paper's: the error's root mean square over the truth's. None if the truth is all zeros.
+pub fn nrmse(predicted: &[f32], truth: &[f32]) -> Option<f64> {
+    Some(rms(truth))
+        .filter(|&size| size > 0.0)
+        .map(|size| mean_square_error(predicted, truth).sqrt() / (size + EPSILON))
 }
 
-/// A metric's mean over the fields of a frame.
-pub fn over_fields(metric: fn(&[f32], &[f32]) -> f64, predicted: &[f32], truth: &[f32], cells: usize) -> f64 {
-    let each = predicted.chunks(cells).zip(truth.chunks(cells)).map(|(predicted, truth)| metric(predicted, truth));
-    each.sum::<f64>() / (truth.len() / cells) as f64
+/// The Well's: the root of the mean square error over the truth's variance. None if the truth is constant.
+pub fn vrmse(predicted: &[f32], truth: &[f32]) -> Option<f64> {
+    let variance = truth.iter().any(|&value| value != truth[0]).then(|| Units::of(truth).scale.powi(2))?;
+    Some((mean_square_error(predicted, truth) / (variance + EPSILON)).sqrt())
+}
+
+/// A mean that leaves out what is not defined.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Mean {
+    total: f64,
+    count: usize,
+}
+
+impl Mean {
+    pub fn add(&mut self, value: Option<f64>) {
+        self.total += value.unwrap_or(0.0);
+        self.count += usize::from(value.is_some());
+    }
+
+    pub fn get(self) -> Option<f64> {
+        (self.count > 0).then(|| self.total / self.count as f64)
+    }
+
+    pub fn of(values: impl IntoIterator<Item = Option<f64>>) -> Option<f64> {
+        let mut mean = Mean::default();
+        values.into_iter().for_each(|value| mean.add(value));
+        mean.get()
+    }
+}
+
+#[test]
+fn the_metrics_match_the_published_definitions() {
+    let (truth, predicted) = ([1.0, 2.0, 3.0, 6.0], [1.5, 2.0, 2.0, 6.0]);
+    assert!((nrmse(&predicted, &truth).unwrap() - 0.158_113_88).abs() < 1e-8);
+    assert!((vrmse(&predicted, &truth).unwrap() - 0.258_774_582).abs() < 1e-9);
+    assert_eq!((nrmse(&predicted, &[0.0; 4]), vrmse(&predicted, &[2.0; 4])), (None, None));
 }

@@ -53,3 +53,20 @@ pub fn assert_close(got: &[f32], want: &[f32], tolerance: f64) {
     let shown = got.len().min(12);
     assert!(error <= tolerance, "relative error {error:.1e}\n got {:?}\nwant {:?}", &got[..shown], &want[..shown]);
 }
+
+pub fn dot(a: &[f32], b: &[f32]) -> f64 {
+    a.iter().zip(b).map(|(&a, &b)| f64::from(a) * f64::from(b)).sum()
+}
+
+/// Compares `gradient` with fourth-order differences of `loss` along a few random directions.
+#[track_caller]
+pub fn assert_gradient(what: &str, at: &[f32], gradient: &[f32], step: f32, mut loss: impl FnMut(&[f32]) -> f64) {
+    for seed in 100..103 {
+        let direction = noise(at.len(), seed);
+        let mut moved = |by: f32| loss(&at.iter().zip(&direction).map(|(x, d)| x + by * step * d).collect::<Vec<_>>());
+        let want = (8.0 * (moved(0.5) - moved(-0.5)) - (moved(1.0) - moved(-1.0))) / (6.0 * f64::from(step));
+        // The gradient's norm is the typical size of its product with a direction.
+        let (got, size) = (dot(gradient, &direction), norm(gradient.iter().copied()));
+        assert!((got - want).abs() <= 1e-3 * size, "{what}: {got}, but differences give {want}");
+    }
+}

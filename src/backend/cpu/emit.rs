@@ -3,13 +3,15 @@
 use itertools::Itertools;
 
 use super::source::{Source, Tiling, Unit, even_parts, statistic};
-use super::{Isa, product, stencil};
-use crate::graph::op::{Attention, Contract, ConvAxis};
+use super::{Isa, correlate, product, stencil};
+use crate::graph::op::{Attention, Contract, ConvAxis, Margin};
 use crate::graph::plan::{Expr, Kernel, Plan, TensorId, Work};
 use crate::graph::shape::CHANNEL;
 
 /// Values in a task with little arithmetic: enough to hide the cost of a call, few enough to stay in the cache.
 const LIGHT_TASK: usize = 16 << 10;
+/// Weights in a task at a single position. They stay in the cache while each sample of a batch takes its turn.
+pub const DOTS_TASK: usize = 64 << 10;
 
 pub fn emit(plan: &Plan, kernel: &Kernel, isa: Isa) -> Unit {
     let mut source = Source::new(plan, kernel, isa);
@@ -25,15 +27,17 @@ pub fn emit(plan: &Plan, kernel: &Kernel, isa: Isa) -> Unit {
                 ("GROUP_OUTPUTS", outputs),
                 ("TRANSPOSED", conv.transposed.into()),
             ]);
-            if conv.is_pointwise() && conv.groups == 1 && !conv.transposed && kernel.shape.positions() == 1 {
-                dots(source, inputs)
+            if conv.is_pointwise() && conv.groups == 1 && kernel.shape.positions() == 1 {
+                dots(source, inputs, conv.transposed)
             } else if conv.is_pointwise() || conv.is_strided() {
                 product::emit(source, conv, input.shape)
             } else {
                 stencil::emit(source, conv, input.shape)
             }
         }
-        Work::Attention { attention: op, qkv, biases } => attention(source, op, qkv, *biases),
+        Work::Correlate { conv, fine, coarse } => correlate::emit(source, conv, fine, *coarse),
+        Work::Fold { margins, padded } => fold(source, margins, *padded),
+        Work::Attention { attention: op, operands, biases } => attention(source, op, operands, *biases),
         Work::Contract { contract: op, factors } => contract(source, op, *factors),
     }
 }
@@ -42,14 +46,18 @@ pub fn emit(plan: &Plan, kernel: &Kernel, isa: Isa) -> Unit {
 pub fn define_staging(source: &mut Source, input: [usize; 3], windows: [ConvAxis; 3], results: [usize; 3]) {
     source.per_axis("IN", input);
     source.per_axis("DILATION", windows.map(|window| window.dilation));
-    source.per_axis("BEFORE", windows.map(|window| window.before));
     let pads = |axis: usize| {
         let window = windows[axis];
         window.before > 0 || (results[axis] - 1) * window.stride + window.reach() >= input[axis]
     };
     source.per_axis("PADS", [0, 1, 2].map(|axis| pads(axis).into()));
-    for (axis, window) in ["Z", "Y", "X"].into_iter().zip(windows) {
-        source.define(&format!("PADDING_{axis}"), format!("{:?}", window.padding).to_uppercase());
+    define_margins(source, windows.map(|window| Margin { before: window.before, padding: window.padding }));
+}
+
+fn define_margins(source: &mut Source, margins: [Margin; 3]) {
+    source.per_axis("BEFORE", margins.map(|margin| margin.before));
+    for (axis, margin) in ["Z", "Y", "X"].into_iter().zip(margins) {
+        source.define(&format!("PADDING_{axis}"), format!("{:?}", margin.padding).to_uppercase());
     }
 }
 
@@ -83,20 +91,39 @@ fn reduce(mut source: Source) -> Unit {
     source.finish("reduce.h", reduced.len() / kept[2] * kept[2].div_ceil(cells), 0)
 }
 
-fn dots(mut source: Source, inputs: usize) -> Unit {
-    let outputs = source.kernel.shape.channels();
-    // A tile's weights stay in the cache while each sample of a batch takes its turn.
-    let channels = even_parts(outputs, 4 * LIGHT_TASK / inputs.max(16), 4);
-    source.sizes(&[("INPUTS", inputs)]);
-    let tiling = Tiling { tasks: outputs.div_ceil(channels), channels, frames: 1, scratch: inputs };
-    source.finish_with_tallies("dots.h", tiling)
+fn dots(mut source: Source, inputs: usize, transposed: bool) -> Unit {
+    let (outputs, lanes) = (source.kernel.shape.channels(), source.isa.lanes());
+    if transposed {
+        let rows = even_parts(inputs, (DOTS_TASK / outputs.max(16)).clamp(16, 512), 1);
+        let tasks = inputs.div_ceil(rows);
+        source.sizes(&[("TILE_ROWS", rows)]);
+        return Unit { partials: tasks * outputs, ..source.finish("dots_transposed.h", tasks, 2 * outputs + lanes) };
+    }
+    let channels = even_parts(outputs, DOTS_TASK / inputs.max(16), 4);
+    source.sizes(&[("TILE_CHANNELS", channels)]);
+    source.finish("dots.h", outputs.div_ceil(channels), inputs)
 }
 
-fn attention(mut source: Source, attention: &Attention, qkv: &[Expr; 3], biases: Option<TensorId>) -> Unit {
-    let (shape, lanes) = (qkv[0].shape, source.isa.lanes());
+fn fold(mut source: Source, margins: &[Margin; 3], padded: TensorId) -> Unit {
+    let shape = source.kernel.shape;
+    let (width, all_rows) = (shape.grid()[2], shape.cells() / shape.grid()[2]);
+    let rows = even_parts(all_rows, LIGHT_TASK / 4 / width, 1);
+    let channels = even_parts(shape.channels(), LIGHT_TASK / (rows * width).max(16), 1);
+    source.arg("PADDED", padded);
+    source.per_axis("IN", source.plan.tensors[padded].shape.grid());
+    source.per_axis("OUT", shape.grid());
+    define_margins(&mut source, *margins);
+    source.sizes(&[("TILE_ROWS", rows)]);
+    let tasks = shape.frames() * shape.channels().div_ceil(channels) * all_rows.div_ceil(rows);
+    let scratch = rows * width + source.isa.lanes();
+    source.finish_with_tallies("fold.h", Tiling { tasks, channels, frames: 1, scratch })
+}
+
+fn attention(mut source: Source, attention: &Attention, operands: &[Expr], biases: Option<TensorId>) -> Unit {
+    let (shape, lanes) = (operands[0].shape, source.isa.lanes());
     let [before, length, after] = shape.with(CHANNEL, 1).around(attention.axis);
     let width = shape.channels() / attention.heads;
-    source.choice("operand", qkv);
+    source.choice("operand", operands);
     source.sizes(&[("BEFORE", before), ("LENGTH", length), ("AFTER", after), ("WIDTH", width)]);
     source.sizes(&[("HEADS", attention.heads), ("BUCKETS", attention.buckets)]);
     if let Some(biases) = biases {
@@ -105,7 +132,11 @@ fn attention(mut source: Source, attention: &Attention, qkv: &[Expr; 3], biases:
         source.define("BUCKET_OF_OFFSET", offsets.map(|offset| attention.bucket(offset)).format(", "));
     }
     let bundles = if after >= lanes { before * after.div_ceil(lanes) } else { before.div_ceil(lanes / after) };
-    source.finish("attention.h", attention.heads * bundles, ((3 * width + 2) * length + 1) * lanes)
+    let (template, lines) = match operands.len() {
+        3 => ("attention.h", 3 * width + 2),
+        _ => ("attention_gradient.h", 7 * width + attention.buckets + 3),
+    };
+    source.finish(template, attention.heads * bundles, (lines * length + 1) * lanes)
 }
 
 fn contract(mut source: Source, contract: &Contract, factors: [TensorId; 2]) -> Unit {

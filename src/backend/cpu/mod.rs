@@ -1,5 +1,6 @@
 //! The CPU back end: C with vector extensions, specialised to the shapes and built by the system's compiler.
 
+mod correlate;
 mod emit;
 mod isa;
 mod product;
@@ -10,4 +11,4 @@ mod toolchain;
 
 pub use emit::emit;
 pub use isa::Isa;
-pub use program::{Program, Workspace};
+pub use program::{Pass, Program, Workspace};

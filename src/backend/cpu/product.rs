@@ -15,38 +15,24 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
     let windows = conv.axes.map(|axis| if conv.transposed { axis.transposed_window() } else { axis });
     let up = conv.axes.map(|axis| if conv.transposed { axis.stride } else { 1 });
-    let (input_grid, coarse) = match conv.is_pointwise() {
-        // A frame is then one long row.
-        true => ([1, 1, shape.cells()], [1, 1, shape.cells()]),
-        false => (input.grid(), [0, 1, 2].map(|axis| shape.grid()[axis] / up[axis])),
-    };
-    let (phases, frame_columns) = (up.iter().product::<usize>(), coarse.iter().product::<usize>());
-    let columns = shape.frames() * frame_columns;
+    let coarse = Shape::new(1, shape.frames(), &[0, 1, 2].map(|axis| shape.grid()[axis] / up[axis]));
+    let (phases, width) = (up.iter().product::<usize>(), rows_of(conv, coarse)[2]);
     let lines = inputs * windows.iter().map(|window| window.kernel).product::<usize>();
 
-    let [block_rows, block_vectors] = register_block(&source, outputs * phases, up[2], columns, coarse[2]);
+    let [block_rows, block_vectors] = register_block(&source, outputs * phases, up[2], coarse.positions(), width);
     let block = block_vectors * lanes;
-    let blocks = 1 << (STAGED_IN_L1 / (lines * block)).clamp(1, columns.div_ceil(block)).ilog2();
-    let tile_columns = blocks * block;
-    let column_tiles = columns.div_ceil(tile_columns);
-    // Staging writes whole vectors, so lines need slack unless its pieces are whole vectors too.
-    let line_pitch = tile_columns + if coarse[2].is_multiple_of(lanes) && windows[2].before == 0 { 0 } else { lanes };
+    let tile_columns = block << (STAGED_IN_L1 / (lines * block)).clamp(1, coarse.positions().div_ceil(block)).ilog2();
+    let column_tiles = coarse.positions().div_ceil(tile_columns);
     // Few columns would leave threads idle, so many rows are split too, at the price of staging again.
     let mut channels = outputs;
-    while conv.groups == 1
-        && column_tiles * (outputs / channels) < 8
-        && channels.is_multiple_of(2)
-        && channels * phases >= 512
-    {
+    let can_split = |channels: usize| conv.groups == 1 && channels.is_multiple_of(2) && channels * phases >= 512;
+    while column_tiles * (outputs / channels) < 8 && can_split(channels) {
         channels /= 2;
     }
 
-    define_staging(&mut source, input_grid, windows, coarse);
+    let scratch = define_columns(&mut source, conv, windows, input, coarse, inputs, tile_columns);
     source.per_axis("KERNEL", conv.axes.map(|axis| axis.kernel));
-    source.per_axis("WINDOW", windows.map(|window| window.kernel));
-    source.per_axis("STRIDE", windows.map(|window| window.stride));
     source.per_axis("UP", up);
-    source.per_axis("COARSE", coarse);
     let taps_are_phases = conv.axes.iter().all(|axis| axis.kernel == axis.stride && axis.reach() < axis.stride);
     source.sizes(&[("TAPS_ARE_PHASES", taps_are_phases.into())]);
     if conv.transposed && !taps_are_phases {
@@ -55,18 +41,41 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
         }
     }
     source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_VECTORS", block_vectors)]);
-    source.sizes(&[("TILE_COLUMNS", tile_columns), ("LINE_PITCH", line_pitch)]);
-    let run = if phases == 1 { shape.cells() } else { coarse[2] };
+    let run = if phases == 1 { shape.cells() } else { width };
     source.unroll("RESULT_LOOP", source.has_light_result() && up[2] <= 2 && run.is_multiple_of(lanes));
-    let straddled = (tile_columns + frame_columns - gcd(tile_columns, frame_columns)).div_ceil(frame_columns);
-    let row = (tile_columns + 2 * lanes) * windows[2].stride + windows[2].reach();
-    let tiling = Tiling {
-        tasks: column_tiles * (shape.channels() / channels),
-        channels,
-        frames: straddled.min(shape.frames()),
-        scratch: lines * line_pitch + row,
-    };
-    source.finish_with_tallies("product.h", tiling)
+    let straddled = (tile_columns + coarse.cells() - gcd(tile_columns, coarse.cells())).div_ceil(coarse.cells());
+    let tasks = column_tiles * (shape.channels() / channels);
+    source.finish_with_tallies("product.h", Tiling { tasks, channels, frames: straddled.min(shape.frames()), scratch })
+}
+
+/// To a pointwise layer, a frame is one long row.
+fn rows_of(conv: &Conv, shape: Shape) -> [usize; 3] {
+    if conv.is_pointwise() { [1, 1, shape.cells()] } else { shape.grid() }
+}
+
+/// Defines what `columns.h` needs to stage `channels` of `input` for `columns` positions of `coarse`.
+/// Gives the scratch that takes.
+pub fn define_columns(
+    source: &mut Source,
+    conv: &Conv,
+    windows: [ConvAxis; 3],
+    input: Shape,
+    coarse: Shape,
+    channels: usize,
+    columns: usize,
+) -> usize {
+    let (grid, lanes, along_x) = (rows_of(conv, coarse), source.isa.lanes(), windows[2]);
+    // Staging writes whole vectors, so lines need slack unless its pieces are whole vectors too.
+    // Long lines take it anyway, to spread over the cache's sets.
+    let is_tight = grid[2].is_multiple_of(lanes) && along_x.before == 0 && columns < 256;
+    let line_pitch = columns + if is_tight { 0 } else { lanes };
+    define_staging(source, rows_of(conv, input), windows, grid);
+    source.per_axis("WINDOW", windows.map(|window| window.kernel));
+    source.per_axis("STRIDE", windows.map(|window| window.stride));
+    source.per_axis("COARSE", grid);
+    source.sizes(&[("COARSE_FRAMES", coarse.frames()), ("TILE_COLUMNS", columns), ("LINE_PITCH", line_pitch)]);
+    let lines = channels * windows.iter().map(|window| window.kernel).product::<usize>();
+    lines * line_pitch + (columns + 2 * lanes) * along_x.stride + along_x.reach()
 }
 
 /// For each phase of a transposed convolution and each cell of its window, the tap between them, or -1.

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 
 use super::toolchain::Toolchain;
 use super::{Isa, emit};
-use crate::backend::{Sample, zeros};
+use crate::backend::{Sample, Shared, zeros};
 use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};
 
@@ -47,9 +47,18 @@ struct Step {
     args: std::ops::Range<usize>,
 }
 
+/// Which kernels to run. A backward pass needs the inputs and the workspace of its forward pass.
+#[derive(Clone, Copy)]
+pub enum Pass {
+    Forward,
+    Backward,
+    Both,
+}
+
 /// The compiled form of a graph. It holds no state, so any number of threads may run it.
 pub struct Program {
     steps: Vec<Step>,
+    forward_steps: usize,
     /// Each argument's place, and the values that kernels touch there.
     args: Vec<(Place, usize)>,
     workspace: usize,
@@ -111,6 +120,7 @@ impl Program {
         Ok(Program {
             steps,
             args,
+            forward_steps: plan.forward_kernels(),
             workspace: plan.workspace,
             partials: units.iter().map(|unit| unit.partials).max().unwrap_or(0),
             scratch: units.iter().map(|unit| unit.scratch).max().unwrap_or(0),
@@ -118,6 +128,10 @@ impl Program {
             built: files.iter().filter(|(_, built)| *built).count(),
             _libraries: libraries,
         })
+    }
+
+    pub fn workspace_bytes(&self) -> usize {
+        4 * self.workspace + 8 * self.partials
     }
 
     pub fn workspace(&self) -> Result<Workspace> {
@@ -131,30 +145,36 @@ impl Program {
     /// Runs one sample, without allocating. With `threaded`, each kernel's tasks are shared among the threads.
     pub fn run(
         &self,
-        inputs: &[&[f32]],
-        weights: &[&[f32]],
-        outputs: &mut [&mut [f32]],
+        pass: Pass,
+        sample: Sample,
+        shared: &mut Shared,
         workspace: &mut Workspace,
         threaded: bool,
     ) -> Result<()> {
-        let bound = [self.bind(inputs, weights, outputs, workspace)?];
-        self.steps.iter().for_each(|step| self.run_step(step, &bound, threaded));
+        let bound = [self.bind(pass, sample, &SharedAddresses::of(shared), workspace)?];
+        self.steps(pass).iter().for_each(|step| self.run_step(step, &bound, threaded));
         Ok(())
     }
 
-    /// Runs all samples through each tile in turn, so that large shared weights are read from memory once.
-    pub fn run_together(&self, samples: &mut [Sample], weights: &[&[f32]]) -> Result<()> {
-        let mut workspaces: Vec<Workspace> = samples.iter().map(|_| self.workspace()).try_collect()?;
-        let bound = samples.iter_mut().zip(&mut workspaces);
-        let bound = bound.map(|(sample, workspace)| self.bind(&sample.inputs, weights, &mut sample.outputs, workspace));
-        let bound: Vec<Bound> = bound.try_collect()?;
-        self.steps.iter().for_each(|step| self.run_step(step, &bound, true));
+    /// Runs all samples through each tile in turn. Large shared weights are then read from memory once,
+    /// and the sums are added to in the order of the samples.
+    pub fn run_together<'a>(
+        &self,
+        pass: Pass,
+        samples: impl IntoIterator<Item = (Sample<'a>, &'a mut Workspace)>,
+        shared: &mut Shared,
+        threaded: bool,
+    ) -> Result<()> {
+        let shared = SharedAddresses::of(shared);
+        let bound: Vec<Bound> =
+            samples.into_iter().map(|(sample, workspace)| self.bind(pass, sample, &shared, workspace)).try_collect()?;
+        self.steps(pass).iter().for_each(|step| self.run_step(step, &bound, threaded));
         Ok(())
     }
 
     /// Runs one sample on this thread, and gives the time that each kernel took.
-    pub fn profile(&self, sample: &mut Sample, weights: &[&[f32]], workspace: &mut Workspace) -> Result<Vec<Duration>> {
-        let bound = [self.bind(&sample.inputs, weights, &mut sample.outputs, workspace)?];
+    pub fn profile(&self, sample: Sample, shared: &mut Shared, workspace: &mut Workspace) -> Result<Vec<Duration>> {
+        let bound = [self.bind(Pass::Both, sample, &SharedAddresses::of(shared), workspace)?];
         let time = |step| {
             let start = Instant::now();
             self.run_step(step, &bound, false);
@@ -163,12 +183,20 @@ impl Program {
         Ok(self.steps.iter().map(time).collect())
     }
 
-    /// Resolves every argument to an address, having checked that its buffer is long enough.
+    fn steps(&self, pass: Pass) -> &[Step] {
+        match pass {
+            Pass::Forward => &self.steps[..self.forward_steps],
+            Pass::Backward => &self.steps[self.forward_steps..],
+            Pass::Both => &self.steps,
+        }
+    }
+
+    /// Resolves each argument of a pass to an address, having checked that its buffer is long enough.
     fn bind<'a>(
         &self,
-        inputs: &[&'a [f32]],
-        weights: &[&'a [f32]],
-        outputs: &'a mut [&mut [f32]],
+        pass: Pass,
+        sample: Sample<'a>,
+        shared: &SharedAddresses,
         workspace: &'a mut Workspace,
     ) -> Result<Bound<'a>> {
         let misfit = || Error::Invalid("a buffer does not fit the compiled program".into());
@@ -176,21 +204,19 @@ impl Program {
         if values.len() * 16 < self.workspace || partials.len() < self.partials || addresses.len() != self.args.len() {
             return Err(misfit());
         }
-        let within = |start: *const f32, available: usize, offset: usize, len: usize| {
-            (offset + len <= available).then(|| Address::of(start.wrapping_add(offset)))
-        };
-        let shared = |buffer: &&[f32], offset, len| within(buffer.as_ptr(), buffer.len(), offset, len);
-        for (address, (place, len)) in addresses.iter_mut().zip(&self.args) {
-            let found = match place {
-                Place::Input(port) => inputs.get(port.slot).and_then(|input| shared(input, port.offset, *len)),
-                Place::Weight(index) => weights.get(*index).and_then(|weight| shared(weight, 0, *len)),
-                Place::Output(port) => {
-                    outputs.get_mut(port.slot).and_then(|out| within(out.as_mut_ptr(), out.len(), port.offset, *len))
-                }
-                Place::Table(table) => within(table.as_ptr().cast(), table.len(), 0, *len),
-                Place::Workspace { offset } => within(values.as_mut_ptr().cast(), self.workspace, *offset, *len),
+        let (outputs, values) = (sample.outputs.map(Extent::writable), values.as_mut_ptr().cast::<f32>());
+        for index in self.steps(pass).iter().flat_map(|step| step.args.clone()) {
+            let (place, len) = &self.args[index];
+            let (extent, offset) = match place {
+                Place::Input(port) => (sample.inputs.get(port.slot).map(|input| Extent::readable(input)), port.offset),
+                Place::Weight(index) => (shared.weights.get(*index).map(|weight| Extent::readable(weight)), 0),
+                Place::Output(port) => (outputs.get(port.slot).copied(), port.offset),
+                Place::Sum { offset } => (Some(shared.sums), *offset),
+                Place::Table(table) => (Some(Extent { start: table.as_ptr().cast(), len: table.len() }), 0),
+                Place::Workspace { offset } => (Some(Extent { start: values, len: self.workspace }), *offset),
             };
-            *address = found.ok_or_else(misfit)?;
+            let extent = extent.filter(|extent| offset + len <= extent.len).ok_or_else(misfit)?;
+            addresses[index] = Address::of(extent.start.wrapping_add(offset));
         }
         Ok(Bound { addresses, partials: Address::of(partials.as_mut_ptr()) })
     }
@@ -223,6 +249,34 @@ impl Program {
             }
             work(scratch.as_mut_ptr())
         })
+    }
+}
+
+#[derive(Clone, Copy)]
+struct Extent {
+    start: *const f32,
+    len: usize,
+}
+
+impl Extent {
+    fn readable(values: &[f32]) -> Extent {
+        Extent { start: values.as_ptr(), len: values.len() }
+    }
+
+    fn writable(values: &mut [f32]) -> Extent {
+        Extent { start: values.as_mut_ptr(), len: values.len() }
+    }
+}
+
+/// Taken once for all samples, which write the sums in turn.
+struct SharedAddresses<'a> {
+    weights: &'a [&'a [f32]],
+    sums: Extent,
+}
+
+impl<'a> SharedAddresses<'a> {
+    fn of(shared: &'a mut Shared) -> SharedAddresses<'a> {
+        SharedAddresses { weights: shared.weights, sums: Extent::writable(shared.sums) }
     }
 }
 

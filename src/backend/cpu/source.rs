@@ -7,7 +7,7 @@ use itertools::Itertools;
 use super::Isa;
 use crate::backend::expr::Args;
 use crate::graph::op::Statistic;
-use crate::graph::plan::{Expr, Kernel, Plan, TensorId};
+use crate::graph::plan::{Expr, Kernel, Place, Plan, TensorId};
 
 macro_rules! templates {
     ($($name:literal),*) => { &[$(($name, include_str!(concat!("kernels/", $name)))),*] };
@@ -15,17 +15,27 @@ macro_rules! templates {
 
 const TEMPLATES: &[(&str, &str)] = templates![
     "attention.h",
+    "attention_gradient.h",
+    "box.h",
+    "columns.h",
     "contract.h",
+    "correlate.h",
     "dots.h",
+    "dots_gradient.h",
+    "dots_transposed.h",
+    "fold.h",
     "functions.h",
     "lines.h",
     "map.h",
+    "padding.h",
     "product.h",
+    "product_gradient.h",
     "reduce.h",
     "rows.h",
     "simd.h",
     "softmax.h",
     "stencil.h",
+    "stencil_gradient.h",
     "tally.h"
 ];
 
@@ -149,7 +159,9 @@ impl<'a> Source<'a> {
         let shape = self.kernel.shape;
         self.sizes(&[("CHANNELS", shape.channels()), ("FRAMES", shape.frames()), ("CELLS", shape.cells())]);
         let store = self.kernel.result.as_ref().map_or(String::new(), |store| {
-            format!("\n    store({}, {}, n);\n", self.args.address(store.to, shape), self.args.render(&store.value))
+            let (to, value) = (self.args.address(store.to, shape), self.args.render(&store.value));
+            let adds = matches!(self.plan.tensors[store.to].place, Place::Sum { .. });
+            format!("\n    float *to = {to};\n    store(to, {}{value}, n);\n", if adds { "load(to, n) + " } else { "" })
         });
         let mut text = format!("#define LANES {}\n{}\n", self.isa.lanes(), self.constants);
         include(&mut text, "simd.h");

@@ -14,48 +14,56 @@ const STAGED_IN_L1: usize = 6 << 10;
 const TASK_WORK: usize = 256 << 10;
 
 pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
-    let (shape, lanes) = (source.kernel.shape, source.isa.lanes());
+    let shape = source.kernel.shape;
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
-    let windows = conv.axes.map(|axis| if conv.transposed { axis.transposed_window() } else { axis });
-    let windows = [0, 1, 2].map(|i| ConvAxis { before: windows[i].before, ..conv.axes[i] });
-    let (grid, reach) = (shape.grid(), windows.map(ConvAxis::reach));
+    let reversed = |axis: ConvAxis| ConvAxis { before: axis.reach() - axis.before, ..axis };
+    let windows = if conv.transposed { conv.axes.map(reversed) } else { conv.axes };
     let [block_channels, block_y, block_x] = register_block(&source, outputs, windows[1]);
+    let (tile, scratch) = define_boxes(&mut source, windows, input, shape, inputs, [block_y, block_x]);
+    let group_work = tile.iter().product::<usize>() * inputs * outputs * conv.taps();
+    let groups = 1 << (TASK_WORK / group_work).clamp(1, conv.groups).ilog2();
 
-    let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { 256 }, block_x * lanes).min(grid[2]);
+    source.sizes(&[("BLOCK_CHANNELS", block_channels), ("BLOCK_Y", block_y), ("BLOCK_X", block_x)]);
+    source.unroll("X_TAP_LOOP", windows[1].kernel == 1 && windows[2].kernel <= 5);
+    source.unroll("Y_TAP_LOOP", windows[1].kernel <= 7);
+    source.unroll("RESULT_LOOP", source.has_light_result());
+    let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
+    let tasks = shape.frames() * conv.groups.div_ceil(groups) * boxes;
+    source.finish_with_tallies("stencil.h", Tiling { tasks, channels: groups * outputs, frames: 1, scratch })
+}
+
+/// Defines what `box.h` needs to stage `channels` of `input`, for boxes of `output` that are swept in blocks
+/// of rows and vectors. Gives the size of a box, and the scratch that it takes.
+pub fn define_boxes(
+    source: &mut Source,
+    windows: [ConvAxis; 3],
+    input: Shape,
+    output: Shape,
+    channels: usize,
+    [block_y, block_x]: [usize; 2],
+) -> ([usize; 3], usize) {
+    let (grid, reach, lanes) = (output.grid(), windows.map(ConvAxis::reach), source.isa.lanes());
+    let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { 272 }, block_x * lanes).min(grid[2]);
     let row_pitch = (tile_x + reach[2]).next_multiple_of(lanes);
-    let rows_in = |budget: usize| budget / (inputs * row_pitch);
+    let rows_in = |budget: usize| budget / (channels * row_pitch);
     let (most_z, most_y) = if grid[0] > 1 && reach[0] > 0 {
         let side = rows_in(STAGED_IN_L2).isqrt().min(18);
         (side.saturating_sub(reach[0]).max(4), side.saturating_sub(reach[1]).max(8))
     } else {
         // A thin halo matters more than the nearest cache, since its expression is evaluated twice.
-        let thin_halo = (16 * reach[1]).min(rows_in(STAGED_IN_L2).saturating_sub(reach[1]));
+        let thin_halo = (17 * reach[1]).min(rows_in(STAGED_IN_L2).saturating_sub(reach[1]));
         (1, rows_in(STAGED_IN_L1).saturating_sub(reach[1]).max(thin_halo).max(4 * reach[1]))
     };
     let tile = [even_parts(grid[0], most_z, 1), even_parts(grid[1], most_y, block_y).min(grid[1]), tile_x];
     let plane_pitch = (tile[1].next_multiple_of(block_y) + reach[1]) * row_pitch;
     let channel_pitch = (tile[0] + reach[0]) * plane_pitch;
-    let group_work = tile.iter().product::<usize>() * inputs * outputs * conv.taps();
-    let groups = 1 << (TASK_WORK / group_work).clamp(1, conv.groups).ilog2();
-
-    define_staging(&mut source, input.grid(), windows, grid);
+    define_staging(source, input.grid(), windows, grid);
     source.per_axis("KERNEL", windows.map(|window| window.kernel));
     source.per_axis("OUT", grid);
     source.per_axis("TILE", tile);
-    source.sizes(&[("BLOCK_CHANNELS", block_channels), ("BLOCK_Y", block_y), ("BLOCK_X", block_x)]);
     source.sizes(&[("ROW_PITCH", row_pitch), ("PLANE_PITCH", plane_pitch), ("CHANNEL_PITCH", channel_pitch)]);
-    source.unroll("X_TAP_LOOP", windows[1].kernel == 1 && windows[2].kernel <= 5);
-    source.unroll("Y_TAP_LOOP", windows[1].kernel <= 7);
-    source.unroll("RESULT_LOOP", source.has_light_result());
-    let boxes: usize = (0..3).map(|axis| grid[axis].div_ceil(tile[axis])).product();
-    let tiling = Tiling {
-        tasks: shape.frames() * conv.groups.div_ceil(groups) * boxes,
-        channels: groups * outputs,
-        frames: 1,
-        // The last block of a row reads on past it.
-        scratch: inputs * channel_pitch + reach[2] + (block_x + 2) * lanes,
-    };
-    source.finish_with_tallies("stencil.h", tiling)
+    // The last block of a row reads on past it.
+    (tile, channels * channel_pitch + reach[2] + (block_x + 2) * lanes)
 }
 
 /// The cheapest block of accumulators: output channels, rows, and vectors along a row.

@@ -37,7 +37,7 @@ impl Toolchain {
     /// The shared library for `source`, and whether it had to be built.
     pub fn library(&self, source: &str) -> Result<(PathBuf, bool)> {
         let key = [std::env::consts::ARCH, std::env::consts::OS, &self.command.join(" "), source].join("\0");
-        let name = Sha256::digest(key).iter().take(16).map(|byte| format!("{byte:02x}")).join("");
+        let name = crate::text::hex(&Sha256::digest(key)[..16]);
         let path = self.cache.join(name).with_extension(std::env::consts::DLL_EXTENSION);
         if is_intact(&path) {
             return Ok((path, false));

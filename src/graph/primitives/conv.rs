@@ -3,16 +3,41 @@
 use itertools::Itertools;
 
 use super::stock::{Array, Stock};
-use crate::graph::op::{Conv, ConvAxis, Padding};
+use crate::graph::op::{Conv, ConvAxis, Margin, Padding};
 use crate::graph::shape::{SPACE, Shape};
 
+/// The input as each tap sees it from the positions of `shape`, in the weights' order.
+fn views(s: &mut Stock, conv: &Conv, x: &Array, shape: &[usize]) -> Vec<Array> {
+    let shifted = if conv.transposed { transposed_taps } else { taps };
+    (SPACE..).zip(conv.axes).fold(vec![x.clone()], |views, (axis, geometry)| {
+        views.iter().flat_map(|view| shifted(s, view, axis, geometry, shape[axis])).collect()
+    })
+}
+
+pub fn correlate(s: &mut Stock, conv: &Conv, fine: &Array, coarse: &Array) -> Array {
+    let (groups, [_, _, positions]) = (conv.groups, coarse.around(0));
+    let rows = coarse.reshape(&[groups, coarse.dims[0] / groups, 1, positions]);
+    let sums = views(s, conv, fine, &coarse.dims).into_iter().map(|view| {
+        let products = s.mul(&rows, &view.reshape(&[groups, 1, fine.dims[0] / groups, positions]));
+        s.sum(&products, 3)
+    });
+    let sums = sums.collect_vec();
+    s.concat(&sums, 3)
+}
+
+/// Along each axis, the transpose of the matrix that padding the identity gives.
+pub fn fold(s: &mut Stock, margins: &[Margin; 3], padded: &Array, shape: Shape) -> Array {
+    (SPACE..).zip(margins).fold(padded.clone(), |x, (axis, margin)| {
+        let ([outer, long, inner], len) = (x.around(axis), shape[axis]);
+        let identity = s.values((0..len * len).map(|i| f32::from(i % (len + 1) == 0)).collect(), &[1, len, len, 1]);
+        let matrix = pad(s, &identity, 1, margin.before, long - len - margin.before, margin.padding);
+        let products = s.mul(&matrix, &x.reshape(&[outer, long, 1, inner]));
+        s.sum(&products, 1).reshape(&x.resized(axis, len))
+    })
+}
+
 pub fn lower(s: &mut Stock, conv: &Conv, x: &Array, weights: &Array, shape: Shape) -> Array {
-    // The input as each tap sees it, in the weights' order.
-    let mut views = vec![x.clone()];
-    for (axis, geometry) in (SPACE..).zip(conv.axes) {
-        let shifted = if conv.transposed { transposed_taps } else { taps };
-        views = views.iter().flat_map(|view| shifted(s, view, axis, geometry, shape[axis])).collect();
-    }
+    let views = views(s, conv, x, &shape.0);
     let (groups, inputs, outputs) = (conv.groups, x.dims[0] / conv.groups, shape.channels() / conv.groups);
     let (weight_dims, view_dims, summed) = match conv.transposed {
         false => ([groups, outputs, inputs, conv.taps()], [groups, 1, inputs, shape.positions()], 2),

@@ -3,18 +3,19 @@
 //! It shares no index arithmetic and no approximation with the fused kernels, which makes it their
 //! judge. It is thousands of times slower, so it suits tiny shapes only.
 
+mod attention;
 mod conv;
 mod stock;
 #[cfg(test)]
 pub mod whole;
 
-use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2};
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, TAU};
 
 use itertools::Itertools;
 use luminal::op::{Log2, Recip, Sin, Sqrt};
 use luminal::prelude::{Graph, Tensor};
 
-use super::op::{Attention, Binary, Contract, Op, Statistic, Unary};
+use super::op::{Binary, Contract, Op, Statistic, Unary};
 use super::shape::{CHANNEL, SPACE, Shape};
 use stock::{Array, Stock};
 
@@ -49,7 +50,7 @@ fn lower(s: &mut Stock, op: &Op, shape: Shape, inputs: &[Array]) -> Array {
             let [a, b] = [0, 1].map(|operand| stretch(s, &inputs[operand], shape));
             binary(s, *op, &a, &b)
         }
-        Op::Broadcast | Op::Output(_) => stretch(s, &inputs[0], shape),
+        Op::Broadcast | Op::Output(_) | Op::Accumulate { .. } => stretch(s, &inputs[0], shape),
         Op::Tile => {
             let once = inputs[0].len();
             s.expand(&inputs[0].reshape(&[1, once]), &[shape.len() / once, once])
@@ -58,7 +59,10 @@ fn lower(s: &mut Stock, op: &Op, shape: Shape, inputs: &[Array]) -> Array {
         Op::Concat { axis } => s.concat(inputs, *axis),
         Op::Reduce(statistic) => reduce(s, *statistic, &inputs[0], shape),
         Op::Conv(conv) => conv::lower(s, conv, &inputs[0], &inputs[1], shape),
-        Op::Attention(attention) => attend(s, attention, shape, inputs),
+        Op::Correlate(conv) => conv::correlate(s, conv, &inputs[0], &inputs[1]),
+        Op::Fold(margins) => conv::fold(s, margins, &inputs[0], shape),
+        Op::Attention(op) => attention::lower(s, op, inputs),
+        Op::AttentionGradient(op) => attention::gradient(s, op, inputs),
         Op::Contract(contract) => contraction(s, contract, inputs),
     }
 }
@@ -78,7 +82,7 @@ fn unary(s: &mut Stock, op: Unary, x: &Array) -> Array {
     match op {
         Unary::Neg => s.affine(x, -1.0, 0.0),
         Unary::Abs => {
-            let sign = s.sign(x);
+            let sign = unary(s, Unary::Sign, x);
             s.mul(x, &sign)
         }
         Unary::Sqrt => s.map(Sqrt, x),
@@ -103,11 +107,28 @@ fn unary(s: &mut Stock, op: Unary, x: &Array) -> Array {
             let sigmoid = unary(s, Unary::Sigmoid, &doubled);
             s.affine(&sigmoid, 2.0, -1.0)
         }
+        Unary::Sign => {
+            let zero = s.fill(0.0, &x.dims);
+            let (above, below) = (s.less(&zero, x), s.less(x, &zero));
+            s.sub(&above, &below)
+        }
+        Unary::GeluSlope => {
+            let (probability, bell) = (normal_cdf(s, x), bell(s, x));
+            let density = s.affine(&bell, TAU.sqrt().recip(), 0.0);
+            let tilt = s.mul(x, &density);
+            s.add(&probability, &tilt)
+        }
         Unary::Gelu => {
             let probability = normal_cdf(s, x);
             s.mul(x, &probability)
         }
     }
+}
+
+fn bell(s: &mut Stock, x: &Array) -> Array {
+    let square = s.mul(x, x);
+    let exponent = s.affine(&square, -0.5, 0.0);
+    s.exp(&exponent)
 }
 
 /// From erfc as in Abramowitz and Stegun 7.1.26, good to 1.5e-7.
@@ -120,11 +141,9 @@ fn normal_cdf(s: &mut Stock, x: &Array) -> Array {
         let sum = s.affine(&series, 1.0, coefficient);
         series = s.mul(&sum, &t);
     }
-    let square = s.mul(x, x);
-    let exponent = s.affine(&square, -0.5, 0.0);
-    let bell = s.exp(&exponent);
+    let bell = bell(s, x);
     let erfc = s.mul(&series, &bell);
-    let (erf, sign) = (s.affine(&erfc, -1.0, 1.0), s.sign(x));
+    let (erf, sign) = (s.affine(&erfc, -1.0, 1.0), unary(s, Unary::Sign, x));
     let signed = s.mul(&erf, &sign);
     s.affine(&signed, 0.5, 0.5)
 }
@@ -172,33 +191,6 @@ fn reduce(s: &mut Stock, statistic: Statistic, x: &Array, shape: Shape) -> Array
             s.map(Recip, &root)
         }
     }
-}
-
-/// On axes `[head, channel in the head, before the axis, query, key, after the axis]`.
-fn attend(s: &mut Stock, attention: &Attention, shape: Shape, inputs: &[Array]) -> Array {
-    let [before, len, after] = shape.with(CHANNEL, 1).around(attention.axis);
-    let (heads, width) = (attention.heads, shape.channels() / attention.heads);
-    let queries = inputs[0].reshape(&[heads, width, before, len, 1, after]);
-    let [keys, values] = [1, 2].map(|operand| inputs[operand].reshape(&[heads, width, before, 1, len, after]));
-    let products = s.mul(&queries, &keys);
-    let scores = s.sum(&products, 1);
-    let mut scores = s.affine(&scores, (width as f32).sqrt().recip(), 0.0);
-    if let Some(table) = inputs.get(3) {
-        let offsets = (0..len as isize).cartesian_product(0..len as isize).map(|(query, key)| key - query);
-        let choices = (0..attention.buckets).cartesian_product(offsets.collect_vec());
-        let choices = choices.map(|(bucket, offset)| f32::from(attention.bucket(offset) == bucket)).collect();
-        let choices = s.values(choices, &[attention.buckets, 1, len * len]);
-        let chosen = s.mul(&choices, &table.reshape(&[attention.buckets, heads, 1]));
-        let biases = s.sum(&chosen, 0).reshape(&[heads, 1, 1, len, len, 1]);
-        scores = s.add(&scores, &biases);
-    }
-    let top = s.max(&scores, 4);
-    let lowered = s.sub(&scores, &top);
-    let powers = s.exp(&lowered);
-    let total = s.sum(&powers, 4);
-    let shares = binary(s, Binary::Div, &powers, &total);
-    let mixed = s.mul(&shares, &values);
-    s.sum(&mixed, 4)
 }
 
 fn contraction(s: &mut Stock, contract: &Contract, inputs: &[Array]) -> Array {

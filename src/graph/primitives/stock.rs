@@ -110,13 +110,6 @@ impl Stock<'_> {
         self.map(Exp2, &exponent)
     }
 
-    /// -1 below zero, else 1.
-    pub fn sign(&mut self, x: &Array) -> Array {
-        let zero = self.fill(0.0, &x.dims);
-        let negative = self.less(x, &zero);
-        self.affine(&negative, -2.0, 1.0)
-    }
-
     /// Leaves the axis, with length 1.
     pub fn sum(&mut self, x: &Array, axis: usize) -> Array {
         self.apply(SumReduce(1), x, tracker(&x.around(axis)), &x.resized(axis, 1))

@@ -34,28 +34,28 @@ impl Compiler for ToPrimitives {
     }
 }
 
-/// Runs a whole graph on stock primitives, and returns its output slots.
-pub fn evaluate(mut graph: Box<Graph>, inputs: &[&[f32]], weights: &[&[f32]]) -> Vec<Vec<f32>> {
-    let (mut ports, mut ids) = (vec![], vec![]);
+/// Runs a whole graph on stock primitives. Gives its result, its argument's gradient, and `sums` sums.
+pub fn evaluate(mut graph: Box<Graph>, inputs: &[&[f32]], weights: &[&[f32]], sums: usize) -> [Vec<f32>; 3] {
+    let (mut sinks, mut ids) = (vec![], vec![]);
     for id in graph.order() {
-        let values = match graph.node(id).op {
-            Op::Input(port) => &inputs[port.slot][port.offset..][..graph.shape(id).len()],
-            Op::Weight(index) => weights[index],
-            Op::Output(port) => {
-                ports.push(port);
-                ids.push(id);
-                continue;
-            }
-            _ => continue,
-        };
-        graph.set_tensor(id, 0, Tensor::new(values.to_vec()));
+        let (op, len) = (graph.node(id).op.clone(), graph.shape(id).len());
+        match op {
+            Op::Input(port) => graph.set_tensor(id, 0, Tensor::new(inputs[port.slot][port.offset..][..len].to_vec())),
+            Op::Weight(index) => graph.set_tensor(id, 0, Tensor::new(weights[index].to_vec())),
+            Op::Output(port) => sinks.push((port.slot, 0..len)),
+            Op::Accumulate { offset } => sinks.push((2, offset..offset + len)),
+            _ => {}
+        }
+        ids.extend(op.is_sink().then_some(id));
     }
     graph.compile(ToPrimitives, ids.iter_mut().collect_vec());
     graph.execute();
-    let mut slots = vec![vec![]; ports.iter().map(|port| port.slot + 1).max().unwrap_or(0)];
-    for (port, id) in ports.iter().zip(ids).sorted_by_key(|(port, _)| port.offset) {
-        let values = graph.get_tensor_ref(id, 0).and_then(|tensor| tensor.data.as_any().downcast_ref::<Vec<f32>>());
-        slots[port.slot].extend(values.into_iter().flatten());
+    let mut slots = [vec![], vec![], vec![0.0; sums]];
+    for ((slot, range), id) in sinks.into_iter().zip(ids) {
+        let values = graph.get_tensor_ref(id, 0).unwrap().data.as_any().downcast_ref::<Vec<f32>>().unwrap();
+        let len = slots[slot].len().max(range.end);
+        slots[slot].resize(len, 0.0);
+        slots[slot][range].copy_from_slice(values);
     }
     slots
 }

@@ -160,6 +160,9 @@ impl<'a> Eval<'a> {
             (Kind::Int(base), &Kind::Int(exponent @ 0..)) => {
                 exponent.try_into().ok().and_then(|n| base.checked_pow(n)).map(Kind::Int)
             }
+            (_, Kind::Tensor(_)) => {
+                return self.mistyped(exponent, "a number", "for a tensor `b`, write `exp(b * log(a))`");
+            }
             (&Kind::Tensor(node), _) => {
                 let exponent = self.number(exponent)?;
                 return Ok(Value { kind: Kind::Tensor(self.tensor_power(node, exponent)), ..base.value });
@@ -207,6 +210,7 @@ fn apply(op: Unary, x: f64) -> f64 {
         Unary::Cos => x.cos(),
         Unary::Tanh => x.tanh(),
         Unary::Sigmoid => 1.0 / (1.0 + (-x).exp()),
+        Unary::Sign | Unary::GeluSlope => unreachable!("a spec cannot call {op:?}"),
         Unary::Gelu => 0.5 * x * libm::erfc(-x / std::f64::consts::SQRT_2),
     }
 }

@@ -35,7 +35,15 @@ impl Eval<'_> {
         let depends = sizes.map(|size| size.value.depends).fold(by_rank, Depends::max);
 
         let (name, before, fan_in) = (self.layer_name(call), self.declared(), shape[1] * conv.taps());
-        let request = Request { name: name.clone(), shape, kernel_axes, depends, fan_in, init: None };
+        let init = call.get("init").filter(|init| !init.value.is_auto()).map(|init| self.number(init)).transpose()?;
+        let request = Request {
+            name: name.clone(),
+            shape,
+            kernel_axes,
+            depends,
+            fan_in,
+            init: init.map(|value| Init::All(value as f32)),
+        };
         let weights = self.declare(request, &call["weights"])?;
         let mut node = self.graph.push(Op::Conv(conv), output, &[x, weights], &name);
         // `linear` has a bias by default, but fixed weights are the whole layer.
@@ -48,7 +56,7 @@ impl Eval<'_> {
             ));
         } else if has_bias && !is_fixed {
             let request = Request::vector(format!("{name}.bias").into(), out, call["out"].value.depends, fan_in);
-            let bias = self.declare(request, &call["weights"])?;
+            let bias = self.declare(Request { init: init.map(|_| Init::All(0.0)), ..request }, &call["weights"])?;
             node = self.graph.push(Op::Binary(Binary::Add), output, &[node, bias], &name);
         }
         self.record(call, name, node, before, Op::Conv(conv).flops(input, output));
@@ -117,7 +125,7 @@ impl Eval<'_> {
             self.faults
                 .last_mut()
                 .into_iter()
-                .for_each(|fault| fault.grid = Some(GridNeed { axis: space, multiple, least }));
+                .for_each(|fault| fault.grid = Some(Box::new(GridNeed { axis: space, multiple, least })));
             return Err(reported);
         }
         Ok(output)

@@ -25,7 +25,7 @@ pub struct Request {
     pub kernel_axes: usize,
     pub depends: Depends,
     pub fan_in: usize,
-    /// For learned weights; by default uniform within 1/sqrt(fan-in), as in PyTorch.
+    /// By default uniform within 1/sqrt(fan-in), as in PyTorch.
     pub init: Option<Init>,
 }
 
@@ -85,7 +85,9 @@ impl Eval<'_> {
             }
             (Kind::Word("auto" | "theta"), Part::Operator) => {
                 let offset = self.layout.len();
-                self.layout.0.push(Slice { name: name.to_string(), shape, offset, depends, bound });
+                let start = if let Some(Init::All(value)) = request.init { Some(value) } else { None };
+                let bound = bound.max(start.map_or(0.0, f32::abs));
+                self.layout.0.push(Slice { name: name.to_string(), shape, offset, depends, bound, start });
                 Ok(self.graph.push(Op::Input(Port { slot: THETA, offset }), Shape::vector(len), &[], &name))
             }
             (Kind::Word("theta"), _) => {

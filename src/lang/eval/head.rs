@@ -8,7 +8,7 @@ use super::value::{Arg, Kind, Value};
 use crate::graph::ir::{Ir, NodeId};
 use crate::graph::op::{Binary, Conv, Op, Statistic, Unary};
 use crate::graph::shape::{CHANNEL, Shape};
-use crate::graph::weights::{Depends, Init, Owner, Weight};
+use crate::graph::weights::{Depends, Init, Layout, Owner, Slice, Weight};
 
 impl Eval<'_> {
     /// A linear layer to each slice of θ. Systems share it as far as they share that slice's shape.
@@ -27,16 +27,31 @@ impl Eval<'_> {
             return Err(self.fail(call.span, "the operator takes no θ", "remove the hypernetwork and the head"));
         }
         let bound = self.non_negative(&call["bound"])? as f32;
+        if self
+            .layout
+            .0
+            .iter()
+            .any(|slice| bound > 0.0 && slice.start.is_some_and(|start| start.abs() >= bound * slice.bound))
+        {
+            return self.mistyped(
+                &call["bound"],
+                "above 1, or 0",
+                "a layer of the operator has an `init` that lies beyond it",
+            );
+        }
         let (name, before, fan_in) = (self.layer_name(call), self.declared(), input.channels());
         let learned = Arg { name: "weights", value: Kind::Word("learned").into(), span: call.span };
         let mut parts = vec![];
         for slice in self.layout.0.clone() {
             let (name, len) = (format!("{name}.{}", slice.name), slice.range().len());
             let depends = slice.depends.max(call["x"].value.depends);
+            let [weights_init, bias_init] = initial(&self.layout, &slice, bound, fan_in);
             // A slice may itself be called `x.bias`, so these two take endings that no slice has.
             let weights = Request::vector(format!("{name}:weight").into(), len, depends, fan_in);
-            let weights = self.declare(Request { shape: vec![len, fan_in], ..weights }, &learned)?;
-            let bias = self.declare(Request::vector(format!("{name}:bias").into(), len, depends, fan_in), &learned)?;
+            let weights =
+                self.declare(Request { shape: vec![len, fan_in], init: weights_init, ..weights }, &learned)?;
+            let bias = Request::vector(format!("{name}:bias").into(), len, depends, fan_in);
+            let bias = self.declare(Request { init: bias_init, ..bias }, &learned)?;
             let product = self.graph.push(Op::Conv(Conv::LINEAR), Shape::vector(len), &[x, weights], &name.into());
             parts.push(self.graph.binary(Binary::Add, bias, product));
         }
@@ -60,5 +75,22 @@ impl Eval<'_> {
         let scaled = graph.binary(Binary::Div, raw, rms);
         let squashed = graph.unary(Unary::Tanh, scaled);
         Ok(graph.binary(Binary::Mul, limits, squashed))
+    }
+}
+
+/// How the weights and the bias of the projection to `slice` start. None is as for any linear layer.
+fn initial(layout: &Layout, slice: &Slice, bound: f32, fan_in: usize) -> [Option<Init>; 2] {
+    match slice.start {
+        // The slice starts as a layer of its own would, and the token perturbs it.
+        None if bound == 0.0 => {
+            [slice.bound / (fan_in as f32).sqrt(), slice.bound].map(|size| Some(Init::Uniform(size)))
+        }
+        None => [None, None],
+        Some(start) if bound == 0.0 || start == 0.0 => [0.0, start].map(|value| Some(Init::All(value))),
+        Some(start) => {
+            let squares: f32 = layout.0.iter().map(|slice| slice.range().len() as f32 * slice.bound.powi(2)).sum();
+            let raw = bound * (squares / layout.len() as f32).sqrt() * (start / (bound * slice.bound)).atanh();
+            [0.0, raw].map(|value| Some(Init::All(value)))
+        }
     }
 }

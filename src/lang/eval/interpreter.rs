@@ -9,7 +9,7 @@ use luminal::prelude::Graph;
 use super::Layer;
 use super::value::{Arg, Kind, Value, predefined, predefined_names};
 use crate::domain::Domain;
-use crate::graph::ir::Ir;
+use crate::graph::ir::{Ir, NodeId};
 use crate::graph::weights::{Depends, Layout, Weight};
 use crate::lang::Spec;
 use crate::lang::diagnostic::Diagnostic;
@@ -60,6 +60,8 @@ pub struct Eval<'a> {
     pub weights: Vec<Weight>,
     pub layout: Layout,
     pub layers: Vec<Layer>,
+    pub checkpoints: Vec<NodeId>,
+    pub paths: Vec<f32>,
     pub faults: Vec<Diagnostic>,
     calls: Vec<&'a Call>,
     steps: usize,
@@ -102,6 +104,8 @@ impl<'a> Eval<'a> {
             weights: vec![],
             layout: Layout::default(),
             layers: vec![],
+            checkpoints: vec![],
+            paths: vec![],
             faults: vec![],
             calls: vec![],
             steps: 0,
@@ -327,8 +331,12 @@ impl<'a> Eval<'a> {
                 }
                 Stage::Repeat(counter, stages) => {
                     let before = self.channels_of(&value);
-                    let depends =
-                        self.count(counter, |eval| eval.stages(value.clone(), stages).map(|next| value = next))?;
+                    let depends = self.count(counter, |eval| {
+                        if let Kind::Tensor(node) = value.kind {
+                            eval.checkpoints.push(node);
+                        }
+                        eval.stages(value.clone(), stages).map(|next| value = next)
+                    })?;
                     if before.is_some() && before == self.channels_of(&value) {
                         value
                     } else {

@@ -4,11 +4,12 @@ use itertools::Itertools;
 
 use super::convolution::MAX_CHANNELS;
 use super::declare::Request;
-use super::interpreter::{Eval, Evaluated, Invocation};
+use super::interpreter::{Eval, Evaluated, Invocation, Part};
 use super::value::{Arg, Kind, Value};
 use crate::domain::Boundary;
+use crate::graph::PATHS;
 use crate::graph::ir::{Ir, NodeId};
-use crate::graph::op::{Attention, Binary, Number, Op, Statistic, Unary};
+use crate::graph::op::{Attention, Binary, Number, Op, Port, Statistic, Unary};
 use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
 use crate::graph::weights::{Depends, Init};
 use crate::text::count;
@@ -37,6 +38,7 @@ impl Eval<'_> {
             "slice" => self.slice(call),
             "tile" => self.tile(call),
             "faces" => self.faces(call),
+            "drop_path" => self.drop_path(call),
             "channels" => self.measure(&call["x"], &[CHANNEL]),
             "size" => self.axes(&call["along"]).and_then(|axes| self.measure(&call["x"], &axes)),
             "max" => self.binary(Binary::Max, &call["a"], &call["b"], call.span),
@@ -67,7 +69,7 @@ impl Eval<'_> {
         let (len, init) = (self.size(&call["size"], 1..=MAX_CHANNELS)?, self.number(&call["init"])? as f32);
         let (name, before) = (self.layer_name(call), self.declared());
         let request = Request::vector(name.clone(), len, call["size"].value.depends, 1);
-        let node = self.declare(Request { init: Some(Init::Runs(vec![(len, init)])), ..request }, &call["weights"])?;
+        let node = self.declare(Request { init: Some(Init::All(init)), ..request }, &call["weights"])?;
         self.record(call, name, node, before, 0);
         Ok(tensor_like(&call["size"], node))
     }
@@ -250,6 +252,23 @@ impl Eval<'_> {
             self.graph.derive(Op::Tile, shape.with(CHANNEL, shape.channels() * times), &[x])
         };
         Ok(tensor_like(&call["x"], node).depending(call["times"].value.depends))
+    }
+
+    fn drop_path(&mut self, call: &Invocation) -> Evaluated {
+        let ((x, _), rate) = (self.tensor_arg(&call["x"])?, self.non_negative(&call["rate"])? as f32);
+        if rate >= 1.0 {
+            return self.mistyped(&call["rate"], "below 1", "it is the share of samples that skip this branch");
+        } else if rate == 0.0 || !self.spec.is_training || self.part == Part::Operator {
+            return Ok(call["x"].value.clone());
+        }
+        let factor = self.graph.push(
+            Op::Input(Port { slot: PATHS, offset: self.paths.len() }),
+            Shape::SCALAR,
+            &[],
+            &"kept".into(),
+        );
+        self.paths.push(rate);
+        Ok(tensor_like(&call["x"], self.graph.binary(Binary::Mul, factor, x)))
     }
 
     fn faces(&mut self, call: &Invocation) -> Evaluated {

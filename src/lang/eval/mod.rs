@@ -23,11 +23,13 @@ use crate::graph::op::{Op, Port};
 use crate::graph::shape::Shape;
 use crate::graph::weights::{Depends, Layout, Weight};
 use crate::graph::{ARGUMENT, CLOCK};
+use crate::model::scaling::Rule;
 use crate::solver;
+use crate::train::Recipe;
 pub use interpreter::RUNAWAY;
 use interpreter::{Eval, Evaluated, Part};
 pub use settings::SECTIONS;
-pub use value::predefined_names;
+pub use value::{CONSTANTS, predefined_names};
 use value::{Kind, Value};
 
 /// One network of a spec, for one domain.
@@ -37,6 +39,10 @@ pub struct Network {
     /// What `Op::Weight` indexes: all that it declares, whether or not simplification removes some.
     pub weights: Vec<Weight>,
     pub layers: Vec<Layer>,
+    /// The values between the rounds of each `repeat`: all that recomputation keeps.
+    pub checkpoints: Vec<NodeId>,
+    /// The rate of each `drop_path`, in the order of the factors that it reads.
+    pub paths: Vec<f32>,
 }
 
 /// A layer with weights, for listing.
@@ -51,7 +57,14 @@ pub struct Layer {
 pub struct OperatorNetwork {
     pub network: Network,
     pub layout: Layout,
+    pub settings: Settings,
+}
+
+/// What the spec's groups of settings say.
+pub struct Settings {
     pub solver: solver::Settings,
+    pub scaling: Rule,
+    pub training: Recipe,
 }
 
 /// Context to token to θ.
@@ -76,7 +89,7 @@ type Built<T> = Result<T, Vec<Diagnostic>>;
 
 pub fn operator(spec: &Spec, domain: &Domain) -> Built<OperatorNetwork> {
     let mut eval = Eval::new(spec, domain, Part::Operator)?;
-    let solver = eval.solver_settings();
+    let (solver, scaling, training) = (eval.solver_settings(), eval.scaling_rule(), eval.recipe());
     let state = Shape::new(domain.fields, 1, &domain.grid);
     let Some(block) = spec.modules.network("operator") else {
         let hint = "add one, such as `operator(u) { u |> conv(8) |> gelu |> conv(fields) }`";
@@ -93,8 +106,10 @@ pub fn operator(spec: &Spec, domain: &Domain) -> Built<OperatorNetwork> {
         if shape == state { Ok(result) } else { Err(eval.fail(span, message, hint)) }
     });
     let layout = std::mem::take(&mut eval.layout);
-    let (network, solver) = eval.finish(result.and_then(|result| Ok((result, solver?))))?;
-    Ok(OperatorNetwork { network, layout, solver })
+    let result =
+        result.and_then(|result| Ok((result, Settings { solver: solver?, scaling: scaling?, training: training? })));
+    let (network, settings) = eval.finish(result)?;
+    Ok(OperatorNetwork { network, layout, settings })
 }
 
 pub fn networks(spec: &Spec, domain: &Domain) -> Built<(OperatorNetwork, Option<Discovery>)> {
@@ -166,9 +181,11 @@ impl<'a> Eval<'a> {
     }
 
     fn finish<T>(self, result: Evaluated<(NodeId, T)>) -> Built<(Network, T)> {
-        let Eval { graph, weights, layers, faults, .. } = self;
+        let Eval { graph, weights, layers, checkpoints, paths, faults, .. } = self;
         match result {
-            Ok((result, extra)) if faults.is_empty() => Ok((Network { graph, result, weights, layers }, extra)),
+            Ok((result, extra)) if faults.is_empty() => {
+                Ok((Network { graph, result, weights, layers, checkpoints, paths }, extra))
+            }
             _ => Err(faults),
         }
     }

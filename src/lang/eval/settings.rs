@@ -3,12 +3,18 @@
 use itertools::Itertools;
 
 use super::interpreter::{Eval, Evaluated};
-use super::value::Arg;
+use super::value::{Arg, Kind, Value};
 use crate::lang::syntax::Span;
+use crate::model::scaling::{Per, Rule};
 use crate::solver::{self, Tableau};
+use crate::train::Recipe;
 
 /// Each group, and its settings.
-pub const SECTIONS: [(&str, &[&str]); 1] = [("solver", &["method", "rtol", "atol", "max_steps", "steps"])];
+pub const SECTIONS: [(&str, &[&str]); 3] = [
+    ("solver", &["method", "rtol", "atol", "max_steps", "steps"]),
+    ("scaling", &["per", "centre", "separate"]),
+    ("training", Recipe::KEYS),
+];
 
 const MAX_CONTEXT: usize = 4096;
 const MAX_SOLVER_STEPS: usize = 1_000_000;
@@ -37,6 +43,38 @@ impl<'a> Eval<'a> {
         Ok(settings)
     }
 
+    pub fn scaling_rule(&mut self) -> Evaluated<Rule> {
+        let (mut rule, settings) = (Rule::default(), self.settings("scaling")?);
+        for arg in &settings {
+            match arg.name {
+                "per" => {
+                    rule.per =
+                        self.word(arg, &[("field", Per::Field), ("sample", Per::Sample), ("dataset", Per::Dataset)])?
+                }
+                "centre" => rule.centre = self.flag(arg)?,
+                _ => rule.separate = self.flag(arg)?,
+            }
+        }
+        match settings.iter().find(|arg| arg.name != "per" && rule.per == Per::Field) {
+            Some(arg) => Err(self.fail(
+                arg.span,
+                format!("`{}` does not apply to the paper's scaling", arg.name),
+                "add `per: sample` or `per: dataset`",
+            )),
+            None => Ok(rule),
+        }
+    }
+
+    pub fn recipe(&mut self) -> Evaluated<Recipe> {
+        let (mut recipe, settings) = (Recipe::default(), self.settings("training")?);
+        match recipe.set(&settings.iter().map(|arg| (arg.name, as_flag(&arg.value))).collect_vec()) {
+            Ok(()) => Ok(recipe),
+            Err((index, wanted)) => {
+                self.mistyped(&settings[index], &wanted, "`discoc train --help` describes each setting")
+            }
+        }
+    }
+
     /// The number of frames that the hypernetwork at `span` reads.
     pub fn context_frames(&mut self, span: Span) -> Evaluated<usize> {
         let Some(value) = self.globals.get("context", false).cloned() else {
@@ -54,4 +92,15 @@ impl<'a> Eval<'a> {
             1..=MAX_CONTEXT,
         )
     }
+}
+
+/// A value as it would be typed on the command line.
+fn as_flag(value: &Value) -> String {
+    let word = |entry: &Value| match entry.kind {
+        Kind::SpaceAxis(axis) => axis.to_string(),
+        // A truth value for each axis must not pass for one about all of them.
+        Kind::Bool(_) if matches!(value.kind, Kind::List(_)) => "?".into(),
+        _ => entry.describe().replace('`', ""),
+    };
+    value.entries().iter().map(word).join(",")
 }

@@ -90,8 +90,31 @@ impl Value {
     }
 }
 
-const WORDS: [&str; 10] = ["auto", "wrap", "reflect", "edge", "zero", "channel", "time", "space", "theta", "learned"];
-const CONSTANTS: [&str; 8] = ["true", "false", "pi", "rank", "fields", "grid", "periodic", "walls"];
+/// Each stands for itself, unless the spec gives the name a value.
+const WORDS: [&str; 21] = [
+    "auto",
+    "wrap",
+    "reflect",
+    "edge",
+    "zero",
+    "channel",
+    "time",
+    "space",
+    "theta",
+    "learned",
+    "field",
+    "sample",
+    "dataset",
+    "adamw",
+    "adan",
+    "nrmse",
+    "variance",
+    "discrete",
+    "continuous",
+    "all",
+    "none",
+];
+pub const CONSTANTS: [&str; 8] = ["true", "false", "pi", "rank", "fields", "grid", "periodic", "walls"];
 
 pub fn predefined_names() -> &'static [&'static str] {
     static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {

@@ -47,6 +47,12 @@ fn convert(checkpoint: &Checkpoint, settings: &[(String, String)]) -> Result<Imp
     };
     let parameters = parameters(checkpoint, first)?;
     let spec = parameters.iter().try_fold(Spec::shipped("disco")?, |spec, (name, value)| spec.set(name, value))?;
+    let is_contradicted = |(name, value): &&(&str, usize)| {
+        settings.iter().any(|(given, text)| given == name && *text != value.to_string())
+    };
+    if let Some((name, value)) = parameters.iter().find(is_contradicted) {
+        return Err(checkpoint.fault(format!("its tensors have {name}={value}, which --set cannot change")));
+    }
     let spec = settings.iter().try_fold(spec, |spec, (name, value)| spec.set(name, value))?;
     let mut model = Model::untrained(spec, systems.clone());
     for system in &systems {
@@ -76,8 +82,7 @@ fn parameters(checkpoint: &Checkpoint, system: &System) -> Result<Vec<(&'static 
 
 /// Fills in each weight that the spec declares for `system`.
 fn add_system(model: &mut Model, checkpoint: &Checkpoint, system: &System) -> Result<()> {
-    // Weights do not depend on the grid, so any that fits will do.
-    let (operator, discovery) = model.spec.networks(&model.spec.roomy(&system.domain(&vec![1; system.rank()])?)?)?;
+    let (operator, discovery) = model.spec.networks(&system.any_domain(&model.spec)?)?;
     let Some(discovery) = discovery else { return Ok(()) };
     let translator = Translator::new(checkpoint, system, &operator.layout)?;
     for (part, network) in [(Part::Hypernetwork, discovery.hypernetwork), (Part::Head, discovery.head)] {

@@ -39,6 +39,7 @@ pub fn known(name: &str) -> Option<System> {
         name: name.into(),
         boundary: vec![*boundary; *rank],
         fields: columns.iter().enumerate().map(field).collect(),
+        statistics: vec![],
     })
 }
 

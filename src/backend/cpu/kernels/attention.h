@@ -15,5 +15,5 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
         /* This query is not needed again, so its result takes its place. */
         mix_columns(queries, i, shares, values);
     }
-    store_lines(a, queries, buffer, lines, 0);
+    store_lines(a, queries, buffer, lines, WIDTH, lines.head * WIDTH, 1);
 }

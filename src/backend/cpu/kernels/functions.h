@@ -1,4 +1,4 @@
-/* The functions that elementwise expressions call. NaN in a first argument comes through all of them. */
+/* The functions that elementwise expressions call. NaN in a first argument comes through all but f_sign. */
 
 #define LANEWISE(name, scalar)                                           \
     INLINE vec name(vec x) {                                             \
@@ -12,6 +12,7 @@ LANEWISE(f_cos, __builtin_cosf)
 
 INLINE vec f_neg(vec x) { return -x; }
 INLINE vec f_abs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
+INLINE vec f_sign(vec x) { return indicator(x > 0.0f) - indicator(x < 0.0f); }
 INLINE vec f_max(vec a, vec b) { return choose(a < b, b, a); }
 INLINE vec f_min(vec a, vec b) { return choose(b < a, b, a); }
 
@@ -38,18 +39,30 @@ INLINE vec f_tanh(vec x) {
     return (vec)((uvec)(above / below) | ((uvec)x & 0x80000000u));
 }
 
-/* 1 / P(Z > a) for a >= 0, from Abramowitz and Stegun 26.2.19: the probability is good to 1.5e-7, with no exp.
- * Their factor of 2 is inside the polynomial, as its sixteenth root. */
-INLINE vec inverse_normal_tail(vec a) {
-#define ROOT(coefficient) ((float)(1.0442737824274138 * coefficient))
-    vec p = ((a * ROOT(0.0000053830) + ROOT(0.0000488906)) * a + ROOT(0.0000380036)) * a + ROOT(0.0032776263);
-    p = ((p * a + ROOT(0.0211410061)) * a + ROOT(0.0498673470)) * a + ROOT(1.0);
-    p *= p, p *= p, p *= p;
-    return p * p;
+/* For a >= 0, P(Z > a) is this to the power -16, within 1.5e-7 and with no exp: Abramowitz and Stegun 26.2.19.
+ * Their factor of 1/2 is inside the coefficients. */
+#define TAIL(coefficient) ((float)(1.0442737824274138 * (coefficient)))
+INLINE vec tail_polynomial(vec a) {
+    vec p = ((a * TAIL(0.0000053830) + TAIL(0.0000488906)) * a + TAIL(0.0000380036)) * a + TAIL(0.0032776263);
+    return ((p * a + TAIL(0.0211410061)) * a + TAIL(0.0498673470)) * a + TAIL(1.0);
+}
+
+INLINE vec sixteenth_power(vec x) {
+    x *= x, x *= x, x *= x;
+    return x * x;
 }
 
 /* x P(Z < x) = max(x, 0) - |x| P(Z > |x|). */
 INLINE vec f_gelu(vec x) {
     vec a = f_abs(x), positive = (vec)((ivec)x & ~((ivec)x >> 31));
-    return positive - a / inverse_normal_tail(a);
+    return positive - a / sixteenth_power(tail_polynomial(a));
+}
+
+/* The derivative of f_gelu as it is computed, which is within 2e-6 of the true one. */
+INLINE vec f_gelu_slope(vec x) {
+    vec a = f_min(f_abs(x), splat(10)), inverse = 1.0f / tail_polynomial(a), tail = sixteenth_power(inverse);
+    vec slope = (a * TAIL(96 * 0.0000053830) + TAIL(80 * 0.0000488906)) * a + TAIL(64 * 0.0000380036);
+    slope = ((slope * a + TAIL(48 * 0.0032776263)) * a + TAIL(32 * 0.0211410061)) * a + TAIL(16 * 0.0498673470);
+    vec below = tail - tail * (a * slope * inverse);
+    return choose(x < 0.0f, below, 1.0f - below);
 }

@@ -53,10 +53,10 @@ INLINE void stage_lines(Args a, int which, vec *to, float *buffer, Lines lines) 
     }
 }
 
-/* The reverse: hands from[channel of the head][position] to the kernel's output, `shift` channels on. */
-INLINE void store_lines(Args a, const vec *from, float *buffer, Lines lines, idx shift) {
-    for (idx d = 0; d < WIDTH; d++, from += LENGTH) {
-        const idx c = shift + lines.head * WIDTH + d;
+/* The reverse: hands from[d][position] to the kernel's output, as channel first + d * step. */
+INLINE void store_lines(Args a, const vec *from, float *buffer, Lines lines, idx count, idx first, idx step) {
+    for (idx d = 0; d < count; d++, from += LENGTH) {
+        const idx c = first + d * step;
         if (WIDE) {
             for (idx along = 0; along < LENGTH; along++) {
                 const idx at = lines.start + along * AFTER;

@@ -1,17 +1,13 @@
 /* Linear layers, strided convolutions and their transposes, as matrix products.
  *
- * Columns are positions of the coarse side, through all frames, so narrow grids still fill vectors.
- * A task stages TILE_COLUMNS of them, with a line for each input channel and cell of the window. It
- * multiplies that by the weights where they lie, BLOCK_ROWS rows by BLOCK_VECTORS vectors at a time.
+ * A task stages TILE_COLUMNS columns, and multiplies them by the weights where those lie,
+ * BLOCK_ROWS rows by BLOCK_VECTORS vectors at a time.
  * A row is an output channel or, when transposed, one of the UP_Z x UP_Y x UP_X cells that a coarse
  * cell becomes in an output channel. */
 
-#include "rows.h"
+#include "columns.h"
 
-#define COLUMNS (FRAMES * COARSE_Z * COARSE_Y * COARSE_X)
-#define COLUMN_TILES DIV_CEIL(COLUMNS, TILE_COLUMNS)
 #define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
-#define WINDOW (WINDOW_Z * WINDOW_Y * WINDOW_X)
 #define PHASES (UP_Z * UP_Y * UP_X)
 /* How many columns in a row give contiguous output. */
 #define RUN (PHASES == 1 ? CELLS : COARSE_X)
@@ -23,49 +19,12 @@ INLINE idx first_channel(idx task) { return task % CHANNEL_TILES * TILE_CHANNELS
 INLINE idx first_frame(idx task) { return first_column(task) / (COLUMNS / FRAMES); }
 #include "tally.h"
 
-/* The columns from `column` to the end of their tile or of their run of `run`. */
-INLINE idx piece_length(idx column, idx end, idx run) {
-    if (TILE_COLUMNS % run == 0) return run;
-    if (run % TILE_COLUMNS == 0) return TILE_COLUMNS;
-    return MIN(end - column, run - column % run);
-}
-
-typedef struct { idx t, z, y, x; } Cell;
-
-INLINE Cell coarse_cell(unsigned long column) {
-    return (Cell){FRAMES == 1 ? 0 : column / (COLUMNS / FRAMES), column / (COARSE_Y * COARSE_X) % COARSE_Z,
-                  column / COARSE_X % COARSE_Y, column % COARSE_X};
-}
-
 /* Where in its frame the output of a column starts, for the phase with this y and z. */
 INLINE idx output_cell(unsigned long column, idx phase_zy) {
     if (PHASES == 1) return FRAMES == 1 ? column : column % CELLS;
     const Cell cell = coarse_cell(column);
     const idx z = cell.z * UP_Z + phase_zy / UP_Y, y = cell.y * UP_Y + phase_zy % UP_Y;
     return ((z * (COARSE_Y * UP_Y) + y) * COARSE_X + cell.x) * UP_X;
-}
-
-INLINE void stage_columns(Args a, float *staged, float *row, idx group, idx begin, idx end) {
-    for (idx column = begin, length; column < end; column += length) {
-        length = piece_length(column, end, COARSE_X);
-        const Cell cell = coarse_cell(column);
-        const idx from = cell.x * STRIDE_X - BEFORE_X, count = (length - 1) * STRIDE_X + (WINDOW_X - 1) * DILATION_X + 1;
-        ROLLED for (unsigned long line = 0; line < GROUP_INPUTS * WINDOW_Z * WINDOW_Y; line++) {
-            const idx c = group * GROUP_INPUTS + line / (WINDOW_Z * WINDOW_Y);
-            const idx z = cell.z * STRIDE_Z + line / WINDOW_Y % WINDOW_Z * DILATION_Z - BEFORE_Z;
-            const idx y = cell.y * STRIDE_Y + line % WINDOW_Y * DILATION_Y - BEFORE_Y;
-            float *to = staged + line * WINDOW_X * LINE_PITCH + column - begin;
-            const int direct = WINDOW_X == 1 && STRIDE_X == 1;
-            stage_row(a, direct ? to : row, c, cell.t, z, y, from, count);
-            if (direct) continue;
-            for (idx i = 0; i < length; i += LANES)
-                UNROLLED for (idx k = 0; k < WINDOW_X; k++) {
-                    const idx phase = k * DILATION_X % STRIDE_X;
-                    const float *cells = row + i * STRIDE_X + k * DILATION_X - phase;
-                    store(to + k * LINE_PITCH + i, load_strided(cells, STRIDE_X, phase), LANES);
-                }
-        }
-    }
 }
 
 #if TRANSPOSED && !TAPS_ARE_PHASES
@@ -131,7 +90,7 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
     const idx rest = SHARE * PHASES % BLOCK_ROWS;
     for (idx c = first_channel(task); c < MIN(first_channel(task) + TILE_CHANNELS, CHANNELS); c += SHARE) {
         const idx group = c / GROUP_OUTPUTS, first = c % GROUP_OUTPUTS * PHASES, last = first + SHARE * PHASES - rest;
-        stage_columns(a, scratch, scratch + GROUP_INPUTS * WINDOW * LINE_PITCH, group, begin, end);
+        stage_columns(a, scratch, group * GROUP_INPUTS, GROUP_INPUTS, begin, end);
         ROLLED for (idx i = 0; i < end - begin; i += BLOCK_VECTORS * LANES) {
             ROLLED for (idx row = first; row < last; row += BLOCK_ROWS)
                 compute_block(a, scratch + i, group, row, BLOCK_ROWS, begin + i);

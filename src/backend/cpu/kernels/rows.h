@@ -1,16 +1,6 @@
 /* Staging: evaluates a convolution's input one row at a time, with the padding that the row needs. */
 
-enum { WRAP, REFLECT, EDGE, ZERO };
-
-/* The cell that stands for position i of an axis of n cells, or -1 for a zero. */
-INLINE idx source_cell(idx i, idx n, int padding) {
-    if (__builtin_expect(i >= 0 && i < n, 1)) return i;
-    if (padding == ZERO) return -1;
-    if (padding == EDGE || n == 1) return i < 0 ? 0 : n - 1;
-    const idx period = padding == WRAP ? n : 2 * (n - 1);
-    i = (i % period + period) % period;
-    return i < n ? i : period - i;
-}
+#include "padding.h"
 
 /* Fills row[j] with padding; row[low..high) already holds the cells from + low onwards. */
 INLINE void stage_padding(Args a, float *row, idx j, idx c, idx t, idx start, idx from, idx low, idx high) {

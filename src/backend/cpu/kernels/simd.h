@@ -98,6 +98,14 @@ INLINE vec alternate_lanes(vec a, vec b, int odd) {
     return odd ? SHUFFLE(a, b, EACH_LANE(LANE_ODD)) : SHUFFLE(a, b, EACH_LANE(LANE_EVEN));
 }
 
+/* Lane i of the result is the sum of the lanes of v[i]. It overwrites the LANES vectors at v. */
+INLINE vec sum_each(vec *v) {
+    UNROLLED for (int level = 1; level <= __builtin_ctz(LANES); level++)
+        UNROLLED for (int i = 0; i < LANES >> level; i++)
+            v[i] = alternate_lanes(v[2 * i], v[2 * i + 1], 0) + alternate_lanes(v[2 * i], v[2 * i + 1], 1);
+    return v[0];
+}
+
 /* from[phase], from[phase + stride], ... It may read all of the stride * LANES values at `from`. */
 INLINE vec load_strided(const float *from, int stride, int phase) {
     if (stride == 1) return load(from, LANES);

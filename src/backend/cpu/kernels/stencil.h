@@ -4,38 +4,13 @@
  * are evaluated once for all taps. It then sweeps the box with a block of accumulators: BLOCK_CHANNELS
  * output channels by BLOCK_Y rows by BLOCK_X vectors along x. */
 
-#include "rows.h"
+#include "box.h"
 
-#define X_TILES DIV_CEIL(OUT_X, TILE_X)
-#define Y_TILES DIV_CEIL(OUT_Y, TILE_Y)
-#define Z_TILES DIV_CEIL(OUT_Z, TILE_Z)
-#define BOXES (X_TILES * Y_TILES * Z_TILES)
 #define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
-#define TAPS (KERNEL_Z * KERNEL_Y * KERNEL_X)
-#define REACH(axis) ((KERNEL_##axis - 1) * DILATION_##axis)
 
 INLINE idx first_channel(idx task) { return task / BOXES % CHANNEL_TILES * TILE_CHANNELS; }
 INLINE idx first_frame(idx task) { return task / BOXES / CHANNEL_TILES; }
 #include "tally.h"
-
-typedef struct { idx t, z, y, x, depth, height, width; } Box;
-
-INLINE Box box_of(idx task) {
-    Box box = {first_frame(task), task / (X_TILES * Y_TILES) % Z_TILES * TILE_Z, task / X_TILES % Y_TILES * TILE_Y,
-               task % X_TILES * TILE_X};
-    box.depth = OUT_Z % TILE_Z ? MIN(TILE_Z, OUT_Z - box.z) : TILE_Z;
-    box.height = OUT_Y % TILE_Y ? MIN(TILE_Y, OUT_Y - box.y) : TILE_Y;
-    box.width = OUT_X % TILE_X ? MIN(TILE_X, OUT_X - box.x) : TILE_X;
-    return box;
-}
-
-INLINE void stage_box(Args a, float *staged, idx group, Box box) {
-    for (idx i = 0; i < GROUP_INPUTS; i++)
-        for (idx z = 0; z < box.depth + REACH(Z); z++)
-            for (idx y = 0; y < box.height + REACH(Y); y++)
-                stage_row(a, staged + i * CHANNEL_PITCH + z * PLANE_PITCH + y * ROW_PITCH, group * GROUP_INPUTS + i,
-                          box.t, box.z + z - BEFORE_Z, box.y + y - BEFORE_Y, box.x - BEFORE_X, box.width + REACH(X));
-}
 
 /* A transposed convolution is this one with its taps reversed and its weights' channel axes swapped. */
 INLINE float weight(const float *weights, idx out, idx in, idx tap) {
@@ -76,12 +51,11 @@ INLINE void compute_block(Args a, const float *staged, idx group, idx first, int
 
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
-    const Box box = box_of(task);
-    /* Offset so that the cells inside the halo are aligned. */
-    float *staged = scratch + ROUND_UP(BEFORE_X, LANES) - BEFORE_X;
+    const Box box = box_of(first_frame(task), task % BOXES);
+    float *staged = scratch + LEAD;
     const idx first = first_channel(task), rest = GROUP_OUTPUTS % BLOCK_CHANNELS;
     for (idx group = first / GROUP_OUTPUTS; group < MIN(first + TILE_CHANNELS, CHANNELS) / GROUP_OUTPUTS; group++) {
-        stage_box(a, staged, group, box);
+        stage_box(a, staged, group * GROUP_INPUTS, GROUP_INPUTS, box);
         for (idx z = 0; z < box.depth; z++)
             for (idx y = 0; y < box.height; y += BLOCK_Y)
                 ROLLED for (idx x = 0; x < box.width; x += BLOCK_X * LANES) {

@@ -1,60 +1,14 @@
-//! The fused kernels, judged by Luminal's stock primitives and by mathematics.
-
 use itertools::Itertools;
 use luminal::prelude::Tensor;
 use proptest::prelude::*;
 
-use super::cpu::{Isa, Program};
+use super::Inputs;
+use crate::backend::cpu::Isa;
 use crate::graph::ir::Ir;
-use crate::graph::op::{Op, Port};
-use crate::graph::primitives::whole;
+use crate::graph::op::Op;
 use crate::model::Lowered;
 use crate::testing::{assert_close, domain, noise, relative_error, seeded, spec, specs};
 use crate::{Domain, Spec};
-
-struct Inputs {
-    u: Vec<f32>,
-    theta: Vec<f32>,
-    learned: Vec<Vec<f32>>,
-}
-
-impl Inputs {
-    fn random(spec: &Spec, domain: &Domain) -> Inputs {
-        let operator = spec.operator(domain).unwrap();
-        let bounds = operator.layout.0.iter().flat_map(|slice| slice.range().map(|_| slice.bound));
-        let theta =
-            noise(operator.layout.len(), 1).into_iter().zip(bounds).map(|(value, bound)| 1.5 * value * bound).collect();
-        let learned = operator
-            .network
-            .weights
-            .iter()
-            .zip(2..)
-            .map(|(weight, seed)| noise(weight.len(), seed).iter().map(|w| 0.3 * w).collect());
-        Inputs { u: noise(domain.state_len(), 0), theta, learned: learned.collect() }
-    }
-
-    fn slots(&self) -> [&[f32]; 3] {
-        [&self.u, &self.theta, &[0.25]]
-    }
-
-    fn weights(&self) -> Vec<&[f32]> {
-        self.learned.iter().map(Vec::as_slice).collect()
-    }
-
-    fn fused(&self, spec: &Spec, domain: &Domain, isa: Isa) -> Vec<f32> {
-        let program = Program::new(&Lowered::new(spec.operator(domain).unwrap().network).unwrap().plan, isa).unwrap();
-        let mut du = vec![f32::NAN; self.u.len()];
-        program.run(&self.slots(), &self.weights(), &mut [&mut du], &mut program.workspace().unwrap(), true).unwrap();
-        du
-    }
-
-    /// Before any pass, so that the passes are judged too.
-    fn stock(&self, spec: &Spec, domain: &Domain) -> Vec<f32> {
-        let mut network = spec.operator(domain).unwrap().network;
-        network.graph.output(network.result, Port::whole(0));
-        whole::evaluate(network.graph, &self.slots(), &self.weights()).remove(0)
-    }
-}
 
 #[track_caller]
 fn agrees_with_stock(text: &str, domain: &Domain) {
@@ -110,8 +64,9 @@ proptest! {
 
 #[test]
 fn the_papers_operator_agrees_with_stock_luminal() {
-    let text =
-        include_str!("../../operators/disco.disco").replace("width = 8", "width = 4").replace("depth = 4", "depth = 1");
+    let text = include_str!("../../../operators/disco.disco")
+        .replace("width = 8", "width = 4")
+        .replace("depth = 4", "depth = 1");
     agrees_with_stock(&text, &domain(&[6, 8], 2, "pw"));
 }
 
@@ -198,11 +153,12 @@ fn functions_are_accurate_over_their_range() {
     let u = (-4000..=4000).map(|i| i as f32 / 400.0).chain([1e-6, -1e-20, 60.0, -60.0, 88.0]).collect_vec();
     let gelu = |x: f64| 0.5 * x * libm::erfc(-x / 2f64.sqrt());
     // Error is allowed in proportion to the result, or for GELU to its argument.
-    let functions: [(&str, &dyn Fn(f64) -> f64, f64); 4] = [
-        ("exp", &f64::exp, 3e-7),
-        ("tanh", &f64::tanh, 4e-7),
-        ("sigmoid", &|x| 1.0 / (1.0 + (-x).exp()), 4e-7),
-        ("gelu", &gelu, 1.5e-6),
+    type Exact = fn(f64) -> f64;
+    let functions: [(&str, Exact, f64); 4] = [
+        ("exp", f64::exp, 3e-7),
+        ("tanh", f64::tanh, 4e-7),
+        ("sigmoid", |x| 1.0 / (1.0 + (-x).exp()), 4e-7),
+        ("gelu", gelu, 1.5e-6),
     ];
     for (name, exact, tolerance) in functions {
         for (&x, got) in u.iter().zip(rate(&format!("operator(u) {{ {name}(u) }}"), &domain(&[u.len()], 1, "w"), &u)) {

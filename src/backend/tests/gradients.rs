@@ -1,0 +1,142 @@
+use itertools::Itertools;
+use proptest::prelude::*;
+
+use super::Inputs;
+use crate::Domain;
+use crate::backend::cpu::{Isa, Program};
+use crate::graph::Differentiate;
+use crate::model::{Lowered, OperatorAdjoint};
+use crate::solver::adjoint::Adjoint;
+use crate::testing::{assert_close, assert_gradient, domain, dot, relative_error, seeded, spec, specs};
+
+/// Checks the gradients of `u`, of θ and of the learned weights, each against finite differences.
+#[track_caller]
+fn confirm(text: &str, domain: &Domain, step: f32) {
+    let (spec, isa) = (spec(text), Isa::available()[0]);
+    let inputs = Inputs::random(&spec, domain);
+    let (lowered, _) = OperatorAdjoint::lower(spec.operator(domain).unwrap()).unwrap();
+    let program = Program::new(&lowered.plan, isa).unwrap();
+    let [_, gradient, sums] = inputs.run(&program);
+    let loss = |inputs: Inputs| dot(&inputs.run(&program)[0], &inputs.cotangent);
+    assert_gradient(text, &inputs.u, &gradient, step, |u| loss(Inputs { u: u.into(), ..inputs.clone() }));
+    let (of_theta, of_learned) = sums.split_at(inputs.theta.len());
+    assert_gradient(text, &inputs.theta, of_theta, step, |theta| {
+        loss(Inputs { theta: theta.into(), ..inputs.clone() })
+    });
+    assert_gradient(text, &inputs.learned.concat(), of_learned, step, |mut flat| {
+        let learned = inputs.learned.iter().map(|like| flat.split_off(..like.len()).unwrap().to_vec()).collect();
+        loss(Inputs { learned, ..inputs.clone() })
+    });
+}
+
+proptest! {
+    #![proptest_config(seeded(20))]
+
+    #[test]
+    fn random_specs_have_the_gradients_of_stock_luminal(case in specs::cases(false), isa in prop::sample::select(Isa::available())) {
+        let spec = spec(&case.text);
+        let inputs = Inputs::random(&spec, &case.domain);
+        let (got, want) = (inputs.fused_gradients(&spec, &case.domain, isa), inputs.stock_gradients(&spec, &case.domain));
+        let errors = [0, 1, 2].map(|which| relative_error(&got[which], &want[which]));
+        prop_assert!(errors.iter().all(|&error| error < 1e-4), "relative errors {errors:?}");
+    }
+}
+
+#[test]
+fn finite_differences_confirm_each_function() {
+    let smooth =
+        "gelu(u) + tanh(u) * sigmoid(u) - sin(u) / (2 + cos(u)) + exp(-u) + log(2 + u) * sqrt(2 + u) + silu(u)";
+    confirm(&format!("operator(u) {{ weight(fields) * ({smooth}) + (2 + u) ^ -1.5 }}"), &domain(&[20], 2, "w"), 2e-2);
+    // No value of these lies within a step of a kink.
+    let kinked = "relu(u) + 2 * leaky_relu(u) + abs(u) + elu(u) + softplus(u) + max(u, 0.1 * u) - min(u, -u)";
+    confirm(&format!("operator(u) {{ {kinked} }}"), &domain(&[6], 1, "w"), 5e-3);
+}
+
+#[test]
+fn finite_differences_confirm_each_convolution() {
+    for (padding, grid) in [("wrap", &[12][..]), ("reflect", &[8, 12]), ("edge", &[4, 4, 6]), ("zero", &[6, 18])] {
+        let text = format!(
+            "operator(u) {{
+                u |> conv(4, dilation: 2, bias: true, padding: {padding})
+                  |> conv(6, kernel: 3, stride: 2, groups: 2, padding: {padding}, weights: learned)
+                  |> conv_transpose(2, kernel: 4, stride: 2, bias: true, padding: {padding})
+            }}"
+        );
+        confirm(&text, &domain(grid, 2, "w"), 2e-2);
+    }
+}
+
+#[test]
+fn finite_differences_confirm_each_other_layer() {
+    for layers in [
+        "linear(6) |> group_norm(2, gain: true, bias: true, weights: learned) |> layer_norm |> layer_scale(0.5)",
+        "embed_fields(24, bank: 5) |> conv(2, padding: zero)",
+        "linear(6) |> attention(space[0], heads: 2, buckets: 8) |> through_time |> attention(time, weights: learned) |> mean(time)",
+        "boundary_mask |> tile(3) |> slice(channel, 1, 8) |> through_time |> difference |> sum(time)",
+        "gate(space[1]) |> gate(channel) |> dense",
+    ] {
+        let text = format!(
+            "block through_time(x) {{ concat(x, sin(x), x * x, along: time) }}
+            block gate(x, axes) {{ x * mean(x, axes) + x }}
+            block dense(x) {{ x * (x |> mean(space) |> linear(5) |> linear(channels(x), weights: learned)) }}
+            operator(u) {{ u |> {layers} |> linear(fields) }}"
+        );
+        confirm(&text, &domain(&[5, 6], 2, "wp"), 1e-2);
+    }
+}
+
+#[test]
+fn recomputation_saves_memory_and_keeps_the_gradients() {
+    let text = "block residual(x) { x + (x |> conv(8) |> group_norm(2) |> gelu |> conv(8) |> gelu |> conv(4)) }
+                operator(u) { u |> conv(4) |> repeat 6 { residual } |> conv(fields) }";
+    let (spec, domain) = (spec(text), domain(&[16, 32], 1, "p"));
+    let run = |recompute: bool| {
+        let operator = spec.operator(&domain).unwrap();
+        let checkpoints = if recompute { operator.network.checkpoints.clone() } else { vec![] };
+        let gradients = Differentiate { checkpoints, ..OperatorAdjoint::gradients(&operator).0 };
+        let plan = Lowered::with_gradients(operator.network, Some(gradients)).unwrap().plan;
+        (
+            plan.workspace,
+            Inputs::random(&spec, &domain).run(&Program::new(&plan, Isa::available()[0]).unwrap()).concat(),
+        )
+    };
+    let ((kept, want), (recomputed, got)) = (run(false), run(true));
+    assert!(2 * recomputed < kept, "{recomputed} values, against {kept}");
+    assert_close(&got, &want, 1e-6);
+}
+
+#[test]
+fn finite_differences_confirm_both_adjoints() {
+    let domain = domain(&[6, 8], 2, "pw");
+    let cases = [
+        (Adjoint::Discrete, "method: rk4, steps: 2"),
+        (Adjoint::Discrete, "method: dopri5, rtol: 1e-6"),
+        (Adjoint::Continuous, "rtol: 1e-6, max_steps: 200"),
+    ];
+    for (kind, solver) in cases {
+        let spec = spec(&format!(
+            "operator(u, t) {{ (1 + t) * (u |> conv(4) |> tanh |> conv(fields)) }} solver {{ {solver} }}"
+        ));
+        let (operator, Inputs { u, theta, cotangent, .. }) =
+            (spec.compile(&domain).unwrap(), Inputs::random(&spec, &domain));
+        let [found] = operator
+            .step_gradients(
+                &OperatorAdjoint::new(spec.operator(&domain).unwrap()).unwrap(),
+                kind,
+                &theta,
+                &u,
+                &cotangent,
+            )
+            .unwrap()
+            .into_iter()
+            .collect_array()
+            .unwrap();
+        let loss = |theta: &[f32], u: &[f32]| {
+            let mut u = u.to_vec();
+            operator.step(theta, &mut u).unwrap();
+            dot(&u, &cotangent)
+        };
+        assert_gradient(solver, &u, &found.u, 2e-2, |u| loss(&theta, u));
+        assert_gradient(solver, &theta, &found.sums, 2e-2, |theta| loss(theta, &u));
+    }
+}

@@ -1,0 +1,114 @@
+//! `discoc train`.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::options::{Common, open_all};
+use super::{Report, print};
+use crate::text::{count, grouped};
+use crate::train::{Event, Existing, Flags, Request, Summary, train};
+use crate::{Error, Result};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file, or the name of a shipped spec
+    spec: PathBuf,
+    /// Files or folders of trajectories, of one system or several
+    #[arg(required = true)]
+    data: Vec<PathBuf>,
+    /// The folder for the best and the latest model, and the metrics
+    #[arg(long, value_name = "MODEL")]
+    out: PathBuf,
+    /// Start from this model's weights
+    #[arg(long, value_name = "MODEL")]
+    from: Option<PathBuf>,
+    /// Continue the run in --out
+    #[arg(long)]
+    resume: bool,
+    /// Replace the run in --out
+    #[arg(long, conflicts_with = "resume")]
+    overwrite: bool,
+    #[command(flatten)]
+    flags: Flags,
+}
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+/// The first Ctrl-C asks for a checkpoint. The second does not wait for it.
+pub fn stop_on_signal() -> Result<&'static AtomicBool> {
+    let on_signal = || {
+        if STOP.swap(true, Ordering::Relaxed) {
+            std::process::exit(130)
+        }
+    };
+    ctrlc::set_handler(on_signal).map_err(|fault| Error::Limit(format!("cannot watch for Ctrl-C: {fault}")))?;
+    Ok(&STOP)
+}
+
+pub fn run(args: Args, common: &Common) -> Result<Report> {
+    let existing = match (args.resume, args.overwrite) {
+        (true, _) => Existing::Resume,
+        (_, true) => Existing::Overwrite,
+        _ => Existing::Refuse,
+    };
+    crate::train::Recipe::default().with_flags(&args.flags)?;
+    let (began, spec, sets) = (Instant::now(), common.spec(&args.spec)?, open_all(&args.data)?);
+    let (from, stop) = (args.from.as_deref(), stop_on_signal()?);
+    let request = Request { spec, flags: &args.flags, seed: common.seed, from, out: &args.out, existing, began, stop };
+    let summary = train(&request, sets, &mut shown())?;
+    if summary.interrupted {
+        let saved = format!("stopped and saved after step {}: add --resume to continue", grouped(summary.steps));
+        return Err(Error::file(&args.out, saved));
+    }
+    Ok(Report::new(describe(&summary, &args), json!(summary)))
+}
+
+/// A progress bar on a terminal, and otherwise a line for each validation.
+pub fn shown() -> impl FnMut(Event) {
+    const PARTS: f64 = 1e5;
+    let (bar, mut smooth_loss, mut validation) = (print::progress(PARTS as usize), None, String::new());
+    move |event| match event {
+        Event::Notice(text) => bar.suspend(|| print::notice(text)),
+        Event::Stepped { step, progress, loss } => {
+            let is_first = smooth_loss.is_none();
+            let loss = *smooth_loss.insert(smooth_loss.map_or(loss, |smooth: f64| smooth + 0.05 * (loss - smooth)));
+            bar.set_position((progress * PARTS) as u64);
+            bar.set_message(format!("step {}, loss {loss:.2e},{validation}", grouped(step)));
+            if is_first {
+                bar.reset_eta();
+            }
+        }
+        Event::Validated { step, nrmse } => {
+            validation = format!(" validation NRMSE {nrmse:.2e},");
+            if bar.is_hidden() {
+                print::aside(format!(
+                    "step {}: loss {}, validation NRMSE {nrmse:.2e}",
+                    grouped(step),
+                    print::score(smooth_loss)
+                ));
+            }
+        }
+    }
+}
+
+fn describe(summary: &Summary, args: &Args) -> String {
+    let Summary { steps, seconds, skipped, best_step, .. } = *summary;
+    let skipped = if skipped > 0 { format!(", {skipped} of them skipped") } else { String::new() };
+    let rows = summary.systems.iter().map(|system| {
+        let (grid, split) = (system.grid.iter().join("x"), system.trajectories.iter().join("/"));
+        vec![system.system.clone(), grid, split, print::score(system.nrmse), print::score(system.persistence)]
+    });
+    format!(
+        "trained {} for {}{skipped}, in {seconds:.0} s\nthe best model, of step {}, is in {}: validation NRMSE {}\n{}",
+        count(summary.learned, "weight"),
+        count(steps as usize, "step"),
+        grouped(best_step),
+        args.out.display(),
+        print::score(summary.valid_nrmse),
+        print::table(&["system", "grid", ">train/valid/test", ">test NRMSE at t+1", ">last frame repeated"], rows)
+    )
+}

@@ -1,0 +1,235 @@
+//! Small simulations with coefficients that vary between trajectories, so that nobody needs a download to start.
+
+mod flows;
+mod reactions;
+mod spectral;
+#[cfg(test)]
+mod tests;
+
+use std::path::Path;
+
+use itertools::{Itertools, izip};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rayon::prelude::*;
+
+use super::{Axis, Description, Variable, WellWriter};
+use crate::domain::Boundary;
+use crate::text::suggest;
+use crate::{Error, Result};
+
+pub const ALL: [&Equation; 6] = [
+    &flows::ADVECTION_DIFFUSION,
+    &flows::BURGERS,
+    &reactions::DIFFUSION_REACTION,
+    &reactions::GRAY_SCOTT,
+    &flows::SHALLOW_WATER,
+    &flows::INCOMPRESSIBLE,
+];
+
+/// In one trajectory, which is held in memory until it is written.
+const MAX_VALUES: usize = 1 << 28;
+/// Between two frames. Past this, the coefficients are far from what the frames can resolve.
+const MAX_SUBSTEPS: f64 = 1e4;
+
+pub struct Equation {
+    pub name: &'static str,
+    ranks: std::ops::RangeInclusive<usize>,
+    grid: &'static [usize],
+    boundary: Boundary,
+    /// Names and tensor orders.
+    variables: &'static [(&'static str, usize)],
+    coefficients: &'static [Coefficient],
+    cell_size: f64,
+    frame_time: f64,
+    /// It is solved on a grid this many times finer than the one that is stored.
+    refinement: usize,
+    physics: fn(Mesh, &[f64]) -> Box<dyn Physics>,
+}
+
+/// Drawn for each trajectory: uniformly in its logarithm if both ends are positive, else uniformly.
+#[derive(Clone, Copy)]
+struct Coefficient {
+    name: &'static str,
+    range: [f64; 2],
+}
+
+impl Coefficient {
+    const fn new(name: &'static str, low: f64, high: f64) -> Coefficient {
+        Coefficient { name, range: [low, high] }
+    }
+
+    fn draw(&self, random: &mut ChaCha8Rng) -> f64 {
+        let ([low, high], share) = (self.range, random.random::<f64>());
+        if low > 0.0 { low * (high / low).powf(share) } else { low + (high - low) * share }
+    }
+}
+
+#[derive(Clone)]
+struct Mesh {
+    grid: Vec<usize>,
+    cell_size: f64,
+}
+
+impl Mesh {
+    fn cells(&self) -> usize {
+        self.grid.iter().product()
+    }
+
+    /// Each cell's index along each axis, row-major.
+    fn indices(&self) -> impl Iterator<Item = Vec<usize>> {
+        self.grid.iter().map(|&len| 0..len).multi_cartesian_product()
+    }
+}
+
+/// du/dt = L u + N(u), for a state that is `[field, grid..]`.
+trait Physics {
+    fn initial(&self, random: &mut ChaCha8Rng) -> Vec<f64>;
+    /// N(u).
+    fn rate(&self, u: &[f64]) -> Vec<f64>;
+    /// A bound on how fast N changes the state, which sets the step.
+    fn stiffness(&self, u: &[f64]) -> f64;
+
+    /// exp(h L) u.
+    fn propagate(&self, u: Vec<f64>, _h: f64) -> Vec<f64> {
+        u
+    }
+}
+
+/// Lawson's Runge-Kutta method of order 4: exact in L, and the classical method where L is 0.
+fn advance(physics: &dyn Physics, mut u: Vec<f64>, time: f64) -> Option<Vec<f64>> {
+    let steps = Some((time * physics.stiffness(&u)).ceil()).filter(|&steps| steps <= MAX_SUBSTEPS)?.max(1.0);
+    let h = time / steps;
+    let half = |u| physics.propagate(u, h / 2.0);
+    let plus = |u: &[f64], factor: f64, v: &[f64]| izip!(u, v).map(|(u, v)| u + factor * v).collect_vec();
+    for _ in 0..steps as usize {
+        let (first, middle) = (half(physics.rate(&u)), half(u));
+        let second = physics.rate(&plus(&middle, h / 2.0, &first));
+        let third = physics.rate(&plus(&middle, h / 2.0, &second));
+        let fourth = physics.rate(&half(plus(&middle, h, &third)));
+        let most = izip!(middle, first, second, third).map(|(u, a, b, c)| u + h / 6.0 * (a + 2.0 * (b + c)));
+        u = plus(&half(most.collect()), h / 6.0, &fourth);
+    }
+    u.iter().all(|&value| (value as f32).is_finite()).then_some(u)
+}
+
+pub struct Request<'a> {
+    pub name: &'a str,
+    pub grid: Option<&'a [usize]>,
+    pub trajectories: usize,
+    pub frames: usize,
+    /// Coefficients, each with a value or a range `low..high`.
+    pub settings: &'a [(String, String)],
+    pub seed: u64,
+}
+
+pub struct Simulation {
+    equation: &'static Equation,
+    pub description: Description,
+    coefficients: Vec<Coefficient>,
+    trajectories: usize,
+    frames: usize,
+    seed: u64,
+}
+
+impl Simulation {
+    pub fn new(request: &Request) -> Result<Simulation> {
+        let &Request { name, trajectories, frames, seed, .. } = request;
+        let unknown = || {
+            Error::Invalid(format!("no simulation is called `{name}`: {}", suggest(name, ALL.map(|known| known.name))))
+        };
+        let equation =
+            ALL.into_iter().find(|known| known.name == name.to_lowercase().replace('_', "-")).ok_or_else(unknown)?;
+        let grid = request.grid.unwrap_or(equation.grid);
+        if !equation.ranks.contains(&grid.len()) || grid.iter().any(|&len| len < 4) {
+            let ranks = crate::text::alternatives(equation.ranks.clone().map(|rank| format!("{rank}D")));
+            return Err(Error::Invalid(format!("{name} takes a {ranks} grid, with at least 4 cells along each axis")));
+        }
+        let axes = grid.iter().zip(["x", "y", "z"]).map(|(&len, name)| Axis::new(name, len, Some(equation.boundary)));
+        let variables = equation.variables.iter().map(|&(name, order)| Variable { name: name.into(), order });
+        let mut description = Description::new(equation.name, axes.collect(), variables.collect());
+        if description.domain()?.state_len().saturating_mul(frames) > MAX_VALUES {
+            return Err(Error::Limit("one trajectory would take over 1 GB: use a smaller grid or fewer frames".into()));
+        }
+        for axis in &mut description.axes {
+            axis.coordinates = Some((0..axis.len).map(|cell| (cell as f64 + 0.5) * equation.cell_size).collect());
+        }
+        let is_used = |name: &str| !["_x", "_y", "_z"][grid.len()..].iter().any(|axis| name.ends_with(axis));
+        let mut coefficients = equation.coefficients.iter().filter(|own| is_used(own.name)).copied().collect_vec();
+        request.settings.iter().try_for_each(|(name, text)| set(&mut coefficients, name, text))?;
+        Ok(Simulation { equation, description, coefficients, trajectories, frames, seed })
+    }
+
+    /// Each coefficient's name and range.
+    pub fn ranges(&self) -> impl Iterator<Item = (&str, [f64; 2])> {
+        self.coefficients.iter().map(|coefficient| (coefficient.name, coefficient.range))
+    }
+
+    /// A trajectory's coefficients, and the generator for its first frame.
+    fn draw(&self, trajectory: usize) -> (Vec<f64>, ChaCha8Rng) {
+        let mut random = ChaCha8Rng::seed_from_u64(self.seed);
+        random.set_stream(trajectory as u64);
+        (self.coefficients.iter().map(|coefficient| coefficient.draw(&mut random)).collect(), random)
+    }
+
+    fn trajectory(&self, index: usize) -> Result<Vec<Vec<f32>>> {
+        let (&Equation { refinement, cell_size, frame_time, physics, .. }, (values, mut random)) =
+            (self.equation, self.draw(index));
+        let grid = self.description.grid().iter().map(|len| len * refinement).collect();
+        let mesh = Mesh { grid, cell_size: cell_size / refinement as f64 };
+        let stored = mesh.indices().positions(|cell| cell.iter().all(|index| index % refinement == 0)).collect_vec();
+        let (cells, physics) = (mesh.cells(), physics(mesh, &values));
+        let states =
+            std::iter::successors(Some(physics.initial(&mut random)), |u| advance(&*physics, u.clone(), frame_time));
+        let sampled =
+            |u: Vec<f64>| u.chunks(cells).flat_map(|field| stored.iter().map(|&cell| field[cell] as f32)).collect();
+        let frames = states.take(self.frames).map(sampled).collect_vec();
+        if frames.len() < self.frames {
+            let values = self.ranges().zip(values).map(|((name, _), value)| format!("{name}={value:.3e}")).join(", ");
+            return Err(Error::Invalid(format!(
+                "trajectory {index} blows up or is too stiff at frame {}, with {values}",
+                frames.len()
+            )));
+        }
+        Ok(frames)
+    }
+
+    /// `on_done` is told of each few trajectories.
+    pub fn write(&self, path: &Path, on_done: impl Fn(usize)) -> Result<()> {
+        let times = (0..self.frames).map(|frame| frame as f64 * self.equation.frame_time).collect_vec();
+        let drawn = (0..self.trajectories).map(|index| self.draw(index).0).collect_vec();
+        let values = |which: usize| drawn.iter().map(|values| values[which]).collect();
+        let coefficients =
+            self.ranges().enumerate().map(|(which, (name, _))| (name.into(), values(which))).collect_vec();
+        let writer = WellWriter::create(path, &self.description, self.trajectories, &times, &coefficients)?;
+        for batch in (0..self.trajectories).collect_vec().chunks(rayon::current_num_threads()) {
+            let simulated: Vec<_> = batch.par_iter().map(|&index| self.trajectory(index)).collect();
+            for (&index, frames) in batch.iter().zip(simulated) {
+                for (frame, values) in frames?.iter().enumerate() {
+                    writer.write(index, frame, values.chunks(self.description.cells()))?;
+                }
+            }
+            on_done(batch.len());
+        }
+        writer.finish()
+    }
+}
+
+fn set(coefficients: &mut [Coefficient], name: &str, text: &str) -> Result<()> {
+    let names = coefficients.iter().map(|coefficient| coefficient.name).collect_vec();
+    let Some(coefficient) = coefficients.iter_mut().find(|coefficient| coefficient.name == name) else {
+        return Err(Error::Invalid(format!("this simulation has no coefficient `{name}`: {}", suggest(name, names))));
+    };
+    let (low, high) = text.split_once("..").unwrap_or((text, text));
+    let least = if coefficient.range[0] < 0.0 { f64::MIN } else { 0.0 };
+    match [low, high].map(|end| end.trim().parse::<f64>()) {
+        [Ok(low), Ok(high)] if least <= low && low <= high && high.is_finite() => coefficient.range = [low, high],
+        _ => {
+            let sign = if least == 0.0 { ", not below 0" } else { "" };
+            return Err(Error::Invalid(format!(
+                "`{name}` takes a number or a rising range such as 0.1..0.5{sign}, but it is `{text}`"
+            )));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,112 @@
+use std::f64::consts::{PI, TAU};
+
+use super::flows::*;
+use super::reactions::*;
+use super::*;
+use crate::data::Dataset;
+
+/// Runs `equation` on a unit box from `solution` at t = 0, and gives its largest distance from it at `time`.
+fn deviation(
+    equation: &Equation,
+    grid: &[usize],
+    values: &[f64],
+    time: f64,
+    solution: impl Fn(&[f64], f64) -> Vec<f64>,
+) -> f64 {
+    let mesh = Mesh { grid: grid.into(), cell_size: 1.0 / grid[0] as f64 };
+    let state = |t: f64| {
+        let centre = |cell: Vec<usize>| cell.iter().map(|&index| (index as f64 + 0.5) * mesh.cell_size).collect_vec();
+        let cells = mesh.indices().map(|cell| solution(&centre(cell), t)).collect_vec();
+        (0..cells[0].len()).flat_map(|field| cells.iter().map(move |cell| cell[field])).collect_vec()
+    };
+    let got = advance(&*(equation.physics)(mesh.clone(), values), state(0.0), time).unwrap();
+    izip!(got, state(time)).fold(0.0, |largest, (got, want)| (got - want).abs().max(largest))
+}
+
+/// `measure` of a random first frame, and of the state ten frames later.
+fn before_and_after(equation: &Equation, values: &[f64], measure: impl Fn(&[f64]) -> f64) -> [f64; 2] {
+    let physics = (equation.physics)(Mesh { grid: vec![16, 24], cell_size: equation.cell_size }, values);
+    let first = physics.initial(&mut ChaCha8Rng::seed_from_u64(1));
+    let last = (0..10).fold(first.clone(), |u, _| advance(&*physics, u, equation.frame_time).unwrap());
+    assert!(izip!(&first, &last).any(|(first, last)| (first - last).abs() > 0.05), "nothing moves");
+    [measure(&first), measure(&last)]
+}
+
+#[test]
+fn advection_diffusion_carries_and_damps_a_wave() {
+    for rank in 1..=3 {
+        let values = [0.01, 0.3, -0.2, 0.5];
+        let wave = |x: &[f64], t: f64| {
+            let phase: f64 = izip!(x, &values[1..], [1.0, 2.0, -1.0]).map(|(x, speed, k)| k * (x - speed * t)).sum();
+            vec![(TAU * phase).sin() * (-0.01 * TAU * TAU * [1.0, 5.0, 6.0][rank - 1] * t).exp()]
+        };
+        assert!(deviation(&ADVECTION_DIFFUSION, &vec![8; rank], &values[..=rank], 0.7, wave) < 1e-12);
+    }
+}
+
+#[test]
+fn burgers_follows_the_cole_hopf_solution() {
+    let solution = |x: &[f64], t: f64| {
+        let wave = (-0.02 * TAU * TAU * t).exp();
+        vec![0.04 * TAU * wave * (TAU * x[0]).sin() / (1.1 + wave * (TAU * x[0]).cos())]
+    };
+    assert!(deviation(&BURGERS, &[128], &[0.02], 0.5, solution) < 1e-6);
+}
+
+#[test]
+fn shallow_water_keeps_its_volume_and_has_waves_of_the_right_speed() {
+    let [before, after] = before_and_after(&SHALLOW_WATER, &[1.0, 4e-3], |u| u[..u.len() / 3].iter().sum());
+    assert!((before - after).abs() < 1e-10);
+    let ripple = |x: &[f64], t: f64| {
+        let height = 1e-6 * (TAU * (x[1] - 1.5 * t)).sin();
+        vec![1.0 + height, 0.0, 1.5 * height]
+    };
+    assert!(deviation(&SHALLOW_WATER, &[16, 16], &[2.25, 0.0], 0.3, ripple) < 1e-10);
+}
+
+#[test]
+fn incompressible_flow_carries_a_taylor_green_vortex_and_keeps_its_energy() {
+    let vortex = |at: &[f64], t: f64| {
+        let (x, y, size) = (TAU * (at[0] - 0.4 * t), TAU * at[1], (-0.02 * TAU * TAU * t).exp());
+        vec![0.4 + size * x.sin() * y.cos(), -size * x.cos() * y.sin()]
+    };
+    assert!(deviation(&INCOMPRESSIBLE, &[16, 16], &[0.01], 0.5, vortex) < 1e-7);
+    let [before, after] = before_and_after(&INCOMPRESSIBLE, &[0.0], |u| u.iter().map(|u| u * u).sum());
+    assert!((after / before - 1.0).abs() < 1e-4, "{before} becomes {after}");
+}
+
+#[test]
+fn diffusion_reaction_follows_its_linear_and_its_uniform_solutions() {
+    // With equal diffusivities, a small mode decays while the reaction shears (u, v).
+    let mode = |x: &[f64], t: f64| {
+        let size = 1e-5 * (PI * x[0]).cos() * (-0.05 * (32.0 * (PI / 32.0).sin()).powi(2) * t).exp();
+        vec![size * (1.0 + t), size * t]
+    };
+    assert!(deviation(&DIFFUSION_REACTION, &[16, 4], &[0.05, 0.05, 0.0], 0.8, mode) < 1e-11);
+    assert!(deviation(&DIFFUSION_REACTION, &[4, 4], &[0.1, 0.2, 0.125], 1.0, |_, _| vec![-0.5, -0.5]) < 1e-14);
+}
+
+#[test]
+fn gray_scott_conserves_matter_when_closed_and_refills_when_empty() {
+    let [before, after] = before_and_after(&GRAY_SCOTT, &[0.0, 0.0], |u| u.iter().sum());
+    assert!((before - after).abs() < 1e-10);
+    let refill = |_: &[f64], t: f64| vec![1.0 - 0.1 * (-0.04 * t).exp(), 0.0];
+    assert!(deviation(&GRAY_SCOTT, &[4, 4], &[0.04, 0.06], 10.0, refill) < 1e-8);
+}
+
+#[test]
+fn every_simulation_writes_frames_that_move_and_coefficients_that_differ() {
+    let folder = tempfile::tempdir().unwrap();
+    for Equation { name, coefficients, .. } in ALL {
+        let (path, request) = (
+            folder.path().join(name),
+            Request { name, grid: None, trajectories: 2, frames: 3, settings: &[], seed: 0 },
+        );
+        Simulation::new(&request).unwrap().write(&path, drop).unwrap();
+        let data = Dataset::open(&path).unwrap();
+        let [first, last] = [0, 2].map(|frame| data.read(1, frame..frame + 1, &[0]).unwrap());
+        assert!(crate::testing::relative_error(&last, &first) > 0.01, "{name}");
+        let stored = hdf5::File::open(&path).unwrap().dataset(&format!("scalars/{}", coefficients[0].name)).unwrap();
+        assert!(stored.read_raw::<f32>().unwrap().iter().tuple_windows().all(|(a, b)| a != b), "{name}");
+    }
+}

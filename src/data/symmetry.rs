@@ -1,0 +1,148 @@
+//! Flips, transposes and shifts of a window of frames, with the components of vectors and tensors following.
+
+use std::str::FromStr;
+
+use itertools::{Itertools, iproduct};
+use rand::seq::IndexedRandom;
+use rand::{Rng, RngExt};
+use serde::{Deserialize, Serialize};
+
+use super::{Description, Direction};
+use crate::domain::Boundary;
+
+/// A choice among a grid's axes, which may name axes that the grid lacks.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Axes([bool; 3]);
+
+impl Axes {
+    pub const NONE: Axes = Axes([false; 3]);
+}
+
+impl FromStr for Axes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Axes, String> {
+        let mut axes = Axes::NONE;
+        for word in text.split(',').map(str::trim) {
+            match (word, word.parse::<usize>()) {
+                ("all" | "space" | "true", _) => axes = Axes([true; 3]),
+                ("none" | "false" | "", _) => {}
+                (_, Ok(axis @ 0..3)) => axes.0[axis] = true,
+                _ => return Err("`all`, `none`, or a list of axes from 0 to 2".into()),
+            }
+        }
+        Ok(axes)
+    }
+}
+
+/// The symmetries that the user allows and the data has.
+pub struct Symmetries {
+    grid: Vec<usize>,
+    directions: Vec<Direction>,
+    /// For each way to exchange axes, where each axis and each field comes from.
+    exchanges: Vec<(Vec<usize>, Vec<usize>)>,
+    flips: Axes,
+    shifts: Axes,
+}
+
+impl Symmetries {
+    /// `fields` are those of `description` that windows hold, in their order.
+    pub fn new(description: &Description, fields: &[usize], [flips, transposes, mut shifts]: [Axes; 3]) -> Symmetries {
+        let (axes, all) = (&description.axes, description.directions());
+        let directions = fields.iter().map(|&field| all[field].clone()).collect_vec();
+        let may_move = |(to, &from): (usize, &usize)| to == from || transposes.0[to] && axes[to].is_like(&axes[from]);
+        let exchanges = (0..axes.len()).permutations(axes.len()).filter(|order| order.iter().enumerate().all(may_move));
+        let exchanges = exchanges.filter_map(|order| {
+            let source = |own: &Direction| {
+                let moved = Direction { axes: own.axes.iter().map(|&axis| order[axis]).collect(), ..own.clone() };
+                directions.iter().position(|direction| *direction == moved)
+            };
+            let sources = directions.iter().map(source).collect::<Option<_>>()?;
+            Some((order, sources))
+        });
+        shifts.0.iter_mut().zip(description.boundary()).for_each(|(shifts, end)| *shifts &= end == Boundary::Periodic);
+        Symmetries { grid: description.grid(), exchanges: exchanges.collect(), directions, flips, shifts }
+    }
+
+    /// Applies one of them, at random, to `[field, frame, grid..]`.
+    pub fn apply(&self, window: &[f32], random: &mut impl Rng) -> Vec<f32> {
+        let Some((order, sources)) = self.exchanges.choose(random) else { return window.to_vec() };
+        let (rank, cells) = (self.grid.len(), self.grid.iter().product::<usize>());
+        let flipped = (0..rank).map(|axis| self.flips.0[axis] && random.random()).collect_vec();
+        let mut offsets = [vec![0], vec![0], vec![0]];
+        for (axis, &len) in self.grid.iter().enumerate() {
+            let shift = if self.shifts.0[axis] { random.random_range(0..len) } else { 0 };
+            let step: usize = self.grid[order[axis] + 1..].iter().product();
+            let source = |cell| (if flipped[axis] { len - 1 - cell } else { cell } + shift) % len * step;
+            offsets[3 - rank + axis] = (0..len).map(source).collect();
+        }
+        let (mut moved, field_len) = (Vec::with_capacity(window.len()), window.len() / sources.len());
+        for (direction, source) in self.directions.iter().zip(sources) {
+            let sign = if direction.axes.iter().filter(|&&axis| flipped[axis]).count() % 2 == 1 { -1.0 } else { 1.0 };
+            for (frame, z, y) in
+                iproduct!(window[source * field_len..][..field_len].chunks(cells), &offsets[0], &offsets[1])
+            {
+                moved.extend(offsets[2].iter().map(|x| sign * frame[z + y + x]));
+            }
+        }
+        moved
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::SeedableRng;
+
+    use super::*;
+    use crate::data::{Axis, Variable};
+    use crate::testing::{assert_close, noise};
+
+    fn distinct_images(description: &Description, window: &[f32], allowed: [&str; 3]) -> Vec<Vec<f32>> {
+        let fields = (0..description.fields().len()).collect_vec();
+        let symmetries = Symmetries::new(description, &fields, allowed.map(|axes| axes.parse().unwrap()));
+        let mut random = rand::rngs::ChaCha8Rng::seed_from_u64(0);
+        let images = (0..400).map(|_| symmetries.apply(window, &mut random));
+        images.unique_by(|image| image.iter().map(|value| value.to_bits()).collect_vec()).collect()
+    }
+
+    fn described(boundary: [Boundary; 2], variables: &[(&str, usize)]) -> Description {
+        let axes = ["x", "y"].into_iter().zip(boundary).map(|(name, boundary)| Axis::new(name, 4, Some(boundary)));
+        let variables = variables.iter().map(|&(name, order)| Variable { name: name.into(), order });
+        Description::new("test", axes.collect(), variables.collect())
+    }
+
+    #[test]
+    fn a_gradient_stays_the_gradient_of_its_field() {
+        let slope = |field: &[f32], step: usize| {
+            let moved = |cell: usize, by: usize| cell - cell / step % 4 * step + (cell / step + by) % 4 * step;
+            (0..16).map(|cell| field[moved(cell, 1)] - field[moved(cell, 3)]).collect_vec()
+        };
+        let with_derivatives = |field: &[f32]| {
+            let first = [slope(field, 4), slope(field, 1)];
+            [field.to_vec(), first.concat(), first.iter().flat_map(|first| [slope(first, 4), slope(first, 1)]).concat()]
+                .concat()
+        };
+        for variables in
+            [&[("p", 0), ("grad", 1), ("hessian", 2)][..], &[("p", 0), ("Vx", 0), ("Vy", 0), ("hessian", 2)]]
+        {
+            let images = distinct_images(
+                &described([Boundary::Periodic; 2], variables),
+                &with_derivatives(&noise(16, 1)),
+                ["all"; 3],
+            );
+            assert!(images.len() > 100);
+            images.iter().for_each(|image| assert_close(image, &with_derivatives(&image[..16]), 1e-6));
+        }
+    }
+
+    #[test]
+    fn only_what_is_allowed_and_possible_is_applied() {
+        let count =
+            |boundary, name, allowed| distinct_images(&described(boundary, &[(name, 0)]), &noise(16, 1), allowed).len();
+        let (walls, mixed) = ([Boundary::Wall; 2], [Boundary::Wall, Boundary::Periodic]);
+        assert_eq!(count(walls, "p", ["none"; 3]), 1);
+        assert_eq!(count(walls, "p", ["all"; 3]), 8);
+        assert_eq!(count(mixed, "p", ["0", "all", "all"]), 2 * 4);
+        assert_eq!(count(walls, "Vx", ["none", "all", "none"]), 1);
+    }
+}

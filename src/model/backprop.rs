@@ -1,0 +1,221 @@
+//! The gradient of the loss, from context through θ and the solver and back.
+
+use std::collections::BTreeMap;
+
+use itertools::{Itertools, izip};
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use serde::{Deserialize, Serialize};
+
+use super::compiled::{Compiled, Lent, Lowered, for_each_sample};
+use super::{Bound, Example, Loss, OperatorAdjoint, Part, Predictor};
+use crate::Result;
+use crate::backend::cpu::{Pass, Workspace};
+use crate::backend::{Sample, Shared, zeros};
+use crate::graph::{ARGUMENT_GRADIENT, COTANGENT, Differentiate, PATHS, RESULT};
+use crate::lang::{Network, Spec};
+use crate::solver::Steps;
+use crate::solver::adjoint::{Adjoint, add_scaled};
+use crate::train::Recipe;
+
+/// The hypernetwork's memory for the samples that are under way at once, unless one alone needs more.
+const ACTIVATION_BYTES: usize = 1 << 30;
+/// A head with more weights than this is read from memory, so samples go through it together.
+const CACHED_WEIGHTS: usize = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Recompute {
+    True,
+    False,
+    Auto,
+}
+
+/// Where each learned weight, by its key, starts in the gradient.
+pub type Offsets = BTreeMap<String, usize>;
+
+pub struct Backprop {
+    pub predictor: Predictor,
+    adjoint: OperatorAdjoint,
+    kind: Adjoint,
+    loss: Loss,
+    /// The hypernetwork and the head, or neither.
+    stages: Vec<Stage>,
+    /// The places of the operator's learned weights in the gradient.
+    learned: Vec<std::ops::Range<usize>>,
+    /// Samples that go through the stages together.
+    group: usize,
+}
+
+struct Stage {
+    part: Part,
+    kernels: Compiled,
+    result_len: usize,
+    paths: Vec<f32>,
+}
+
+/// One sample's way through a stage.
+struct Visit<'a> {
+    workspace: Lent<'a, Workspace>,
+    factors: Vec<f32>,
+}
+
+impl Stage {
+    fn visit(&self, seed: u64) -> Result<Visit<'_>> {
+        Ok(Visit { workspace: self.kernels.workspace()?, factors: path_factors(&self.paths, self.part, seed) })
+    }
+}
+
+/// 0 for each path that is dropped, and for the others what keeps the mean as it was.
+pub fn path_factors(rates: &[f32], part: Part, seed: u64) -> Vec<f32> {
+    let mut random = ChaCha8Rng::seed_from_u64(seed);
+    random.set_stream(part as u64);
+    rates.iter().map(|rate| f32::from(random.random::<f32>() >= *rate) / (1.0 - rate)).collect()
+}
+
+/// The hypernetwork and the head with their gradients, if the spec has them.
+pub fn lower_stages(
+    spec: &Spec,
+    predictor: &Predictor,
+    offsets: &Offsets,
+    recompute: Recompute,
+) -> Result<Vec<(Lowered, Part)>> {
+    let Some(found) = spec.in_training().networks(&predictor.domain)?.1 else { return Ok(vec![]) };
+    let lower = |part, network: Network| -> Result<_> {
+        let weights = predictor.declared_by(part).iter().map(|(key, _)| offsets.get(key).copied()).collect();
+        let checkpoints = if recompute == Recompute::True { network.checkpoints.clone() } else { vec![] };
+        let gradients = Differentiate { argument: part == Part::Head, weights, checkpoints };
+        Ok((Lowered::with_gradients(network, Some(gradients))?, part))
+    };
+    let hypernetwork = lower(Part::Hypernetwork, found.hypernetwork)?;
+    if recompute == Recompute::Auto && 4 * hypernetwork.0.plan.workspace > ACTIVATION_BYTES {
+        return lower_stages(spec, predictor, offsets, Recompute::True);
+    }
+    Ok(vec![hypernetwork, lower(Part::Head, found.head)?])
+}
+
+impl Backprop {
+    pub fn new(spec: &Spec, predictor: Predictor, offsets: &Offsets, recipe: &Recipe) -> Result<Backprop> {
+        let stage = |(Lowered { network, plan }, part)| {
+            Ok(Stage { part, kernels: Compiled::new(&plan)?, result_len: plan.result_len(), paths: network.paths })
+        };
+        let stages = lower_stages(spec, &predictor, offsets, recipe.recompute)?
+            .into_iter()
+            .map(stage)
+            .collect::<Result<Vec<_>>>()?;
+        let learned =
+            predictor.declared_by(Part::Operator).iter().map(|(key, weight)| offsets[key]..offsets[key] + weight.len());
+        let head_len: usize = predictor.declared_by(Part::Head).iter().map(|(_, weight)| weight.len()).sum();
+        let bytes: usize = stages.iter().map(|stage| stage.kernels.program.workspace_bytes()).sum();
+        Ok(Backprop {
+            adjoint: OperatorAdjoint::new(spec.operator(&predictor.domain)?)?,
+            group: if head_len > CACHED_WEIGHTS { (ACTIVATION_BYTES / bytes).max(1) } else { 1 },
+            learned: learned.collect(),
+            kind: recipe.adjoint,
+            loss: recipe.loss,
+            predictor,
+            stages,
+        })
+    }
+
+    /// Adds each example's gradient to `sums`, and gives each one's loss and solver steps.
+    /// Without `threaded`, it all happens on this thread.
+    pub fn accumulate(
+        &self,
+        weights: &Bound,
+        examples: &[Example],
+        sums: &mut [f32],
+        threaded: bool,
+    ) -> Result<Vec<(f64, Steps)>> {
+        examples
+            .chunks(self.group)
+            .map(|group| self.accumulate_group(weights, group, sums, threaded))
+            .flatten_ok()
+            .collect()
+    }
+
+    fn accumulate_group(
+        &self,
+        weights: &Bound,
+        examples: &[Example],
+        sums: &mut [f32],
+        threaded: bool,
+    ) -> Result<Vec<(f64, Steps)>> {
+        let buffers = |len: usize| examples.iter().map(|_| zeros(len)).collect::<Result<Vec<Vec<f32>>>>();
+        let (mut results, mut visits) = (vec![], vec![]);
+        for stage in &self.stages {
+            let mut outputs = buffers(stage.result_len)?;
+            let mut entered: Vec<Visit> = examples.iter().map(|example| stage.visit(example.seed)).try_collect()?;
+            let samples = izip!(arguments(examples, results.last()), &mut outputs, &mut entered).map(
+                |(argument, output, visit)| {
+                    (
+                        Sample::new(argument).reading(PATHS, &visit.factors).writing(RESULT, output),
+                        &mut *visit.workspace,
+                    )
+                },
+            );
+            stage.kernels.program.run_together(
+                Pass::Forward,
+                samples,
+                &mut Shared::weights(&weights[stage.part]),
+                threaded,
+            )?;
+            results.push(outputs);
+            visits.push(entered);
+        }
+
+        let thetas = results.pop().map_or_else(|| buffers(0), Ok)?;
+        let solve = |index: usize, example: &Example, threaded: bool| {
+            let (mut loss, given) = (0.0, (&example.start[..], (&thetas[index][..], &weights[Part::Operator])));
+            let seed = |frame: usize, state: &[f32], gradient: &mut [f32]| {
+                loss += example.targets[frame].loss(self.loss, state, gradient)
+            };
+            let (found, steps) = self.adjoint.through_solver(
+                &self.predictor.operator,
+                (self.kind, example.targets.len()),
+                given,
+                threaded,
+                seed,
+            )?;
+            Ok((found.sums, (loss, steps)))
+        };
+        let solved = match threaded {
+            true => for_each_sample(examples, solve)?,
+            false => examples.iter().enumerate().map(|(index, example)| solve(index, example, false)).try_collect()?,
+        };
+        let (mut cotangents, outcomes): (Vec<_>, Vec<_>) = solved.into_iter().unzip();
+        for found in &cotangents {
+            let mut start = self.predictor.operator.layout.len();
+            for place in &self.learned {
+                add_scaled(&mut sums[place.clone()], 1.0, &found[start..]);
+                start += place.len();
+            }
+        }
+
+        for (stage, mut visits) in self.stages.iter().zip(visits).rev() {
+            let inputs = results.pop();
+            let mut gradients = buffers(inputs.as_ref().map_or(0, |inputs| inputs[0].len()))?;
+            let samples = izip!(arguments(examples, inputs.as_ref()), &cotangents, &mut gradients, &mut visits);
+            let samples = samples.map(|(argument, cotangent, gradient, visit)| {
+                let sample = Sample::new(argument).reading(PATHS, &visit.factors).reading(COTANGENT, cotangent);
+                (sample.writing(ARGUMENT_GRADIENT, gradient), &mut *visit.workspace)
+            });
+            stage.kernels.program.run_together(
+                Pass::Backward,
+                samples,
+                &mut Shared { weights: &weights[stage.part], sums },
+                threaded,
+            )?;
+            cotangents = gradients;
+        }
+        Ok(outcomes)
+    }
+}
+
+/// What a stage acts on: the results of the stage before it, or else the contexts.
+fn arguments<'a>(examples: &'a [Example], earlier: Option<&'a Vec<Vec<f32>>>) -> impl Iterator<Item = &'a [f32]> {
+    examples
+        .iter()
+        .enumerate()
+        .map(move |(index, example)| &earlier.map_or(&example.context, |results| &results[index])[..])
+}

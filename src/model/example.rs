@@ -1,0 +1,85 @@
+//! A window of frames as training sees it, and its loss.
+
+use itertools::{Itertools, izip};
+use serde::{Deserialize, Serialize};
+
+use super::Scaler;
+use super::scaling::{Units, convert};
+use crate::Result;
+use crate::study::metrics::{EPSILON, mean_square_error, rms};
+
+/// A target that varies by less than this share of its scale counts as constant in space.
+const CONSTANT: f64 = 1e-4;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Loss {
+    Nrmse,
+    Variance,
+}
+
+/// All in standard units.
+pub struct Example {
+    pub context: Vec<f32>,
+    /// The solver's first state.
+    pub start: Vec<f32>,
+    pub targets: Vec<Target>,
+    /// For the paths that it drops.
+    pub seed: u64,
+}
+
+pub struct Target {
+    pub state: Vec<f32>,
+    /// Each field's factor on its mean square error or, for NRMSE, on the root of that.
+    pub weights: Vec<f32>,
+}
+
+impl Example {
+    /// `context` is `[field, frame, grid..]` and each of `future` is a frame, all in physical units.
+    pub fn new(context: &[f32], future: &[Vec<f32>], scaler: &Scaler, loss: Loss, seed: u64) -> Result<Example> {
+        let (scaling, &Scaler { fields, cells, .. }) = (scaler.of(context), scaler);
+        let last =
+            context.chunks(context.len() / fields).map(|field| &field[field.len() - cells..]).collect_vec().concat();
+        let weight = |(field, outer, own): (&[f32], &Units, &Units)| {
+            let deviation = Units::of(field).scale;
+            // Measured against itself, a constant field's error would swamp all others.
+            let least = if deviation < CONSTANT * outer.scale { outer.scale } else { 0.0 };
+            let weight = match loss {
+                Loss::Nrmse => own.scale / (rms(field).max(least) + EPSILON),
+                Loss::Variance => {
+                    0.5 * own.scale.powi(2) / (deviation.max(least).powi(2) + EPSILON * outer.scale.powi(2))
+                }
+            };
+            (weight / (fields * future.len()) as f64) as f32
+        };
+        let target = |frame: &Vec<f32>| {
+            let weights = izip!(frame.chunks(cells), &scaling.context, &scaling.state).map(weight).collect();
+            Ok(Target { state: convert(frame, &scaling.state, Units::standardise)?, weights })
+        };
+        Ok(Example {
+            context: convert(context, &scaling.context, Units::standardise)?,
+            start: convert(&last, &scaling.state, Units::standardise)?,
+            targets: future.iter().map(target).collect::<Result<_>>()?,
+            seed,
+        })
+    }
+}
+
+impl Target {
+    /// The loss of `predicted`. Adds its gradient to `gradient`.
+    pub fn loss(&self, loss: Loss, predicted: &[f32], gradient: &mut [f32]) -> f64 {
+        let cells = self.state.len() / self.weights.len();
+        let each = izip!(predicted.chunks(cells), self.state.chunks(cells), gradient.chunks_mut(cells), &self.weights);
+        let each = each.map(|(predicted, truth, gradient, &weight)| {
+            let (square, weight) = (mean_square_error(predicted, truth), f64::from(weight));
+            let (value, slope) = match loss {
+                Loss::Variance => (square, 2.0),
+                Loss::Nrmse => (square.sqrt(), if square > 1e-30 { square.sqrt().recip() } else { 0.0 }),
+            };
+            let factor = (weight * slope / cells as f64) as f32;
+            izip!(gradient, predicted, truth).for_each(|(to, predicted, truth)| *to += factor * (predicted - truth));
+            weight * value
+        });
+        each.sum()
+    }
+}

@@ -1,0 +1,75 @@
+//! Scores a model on the trajectories of a set that it has not trained on.
+
+use super::matching::Match;
+use super::score::{Scorer, Scores, Theta, View, Window, recorded_splits, windows};
+use crate::data::corpus::{Set, Split};
+use crate::model::{Model, Predictor};
+use crate::train::Recipe;
+use crate::{Error, Result};
+
+pub const HORIZONS: [usize; 5] = [1, 4, 8, 16, 32];
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Choice {
+    /// Those held out for testing, and all of a file that the model never saw
+    Test,
+    /// Those that chose the best model
+    Valid,
+    /// Those that it trained on too
+    All,
+}
+
+pub struct Evaluation<'a> {
+    model: &'a Model,
+    view: View<'a>,
+    predictor: Predictor,
+    pub windows: Vec<Window>,
+    pub trajectories: usize,
+    /// Of those, the ones that the model trained on.
+    pub trained_on: usize,
+}
+
+impl<'a> Evaluation<'a> {
+    /// Without `most`, it takes as many windows as training did, and so gives the same figures.
+    pub fn new(
+        model: &'a Model,
+        matched: &'a Match,
+        set: &'a Set,
+        choice: Choice,
+        most: Option<usize>,
+    ) -> Result<Evaluation<'a>> {
+        let history = model.history.as_ref();
+        let splits = recorded_splits(set, history.map_or(&[], |history| &history.data))?;
+        let is_chosen = |(_, split): &(_, Option<Split>)| match choice {
+            Choice::All => true,
+            Choice::Valid => *split == Some(Split::Valid),
+            Choice::Test => split.is_none_or(|split| split == Split::Test),
+        };
+        let (trajectories, splits): (Vec<_>, Vec<_>) = set.trajectories().zip(splits).filter(is_chosen).unzip();
+        if trajectories.is_empty() {
+            return Err(Error::file(
+                &set.files[0].path,
+                "none of its trajectories is in this split: to score them all, add --split all",
+            ));
+        }
+        let (view, predictor) = (
+            View { set, fields: &matched.fields },
+            Predictor::new(&model.spec, matched.system, &set.description().grid())?,
+        );
+        view.require_frames(predictor.context, 1)?;
+        let most = most.unwrap_or(history.map_or(Recipe::default().windows, |history| history.settings.windows));
+        Ok(Evaluation {
+            windows: windows(view, &trajectories, predictor.context, most),
+            trajectories: trajectories.len(),
+            trained_on: splits.iter().filter(|split| **split == Some(Split::Train)).count(),
+            model,
+            view,
+            predictor,
+        })
+    }
+
+    pub fn score(&self, horizons: &[usize], theta: Theta, on_done: impl Fn(usize)) -> Result<Scores> {
+        let weights = &self.predictor.bind(self.model)?;
+        Scorer { predictor: &self.predictor, weights, view: self.view, theta }.score(&self.windows, horizons, on_done)
+    }
+}

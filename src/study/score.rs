@@ -1,0 +1,201 @@
+//! Scores rollouts against the frames that they predict.
+
+use itertools::{Itertools, izip};
+
+use super::metrics::{Mean, nrmse, vrmse};
+use crate::data::corpus::{Set, Split, Trajectory, spread};
+use crate::model::{Bound, Predictor, Rollout, Seen};
+use crate::solver::Steps;
+use crate::text::count;
+use crate::{Error, Result};
+
+/// A set's fields, in the order of the system that it was matched to.
+#[derive(Clone, Copy)]
+pub struct View<'a> {
+    pub set: &'a Set,
+    pub fields: &'a [usize],
+}
+
+impl View<'_> {
+    pub fn read(&self, trajectory: Trajectory, first: usize, frames: usize) -> Result<Vec<f32>> {
+        self.set.files[trajectory.file].read(trajectory.index, first..first + frames, self.fields)
+    }
+
+    pub fn frames(&self, trajectory: Trajectory) -> usize {
+        self.set.files[trajectory.file].frames()
+    }
+
+    /// Refuses files that have no window of `context` frames and `future` more.
+    pub fn require_frames(&self, context: usize, future: usize) -> Result<()> {
+        let Some(short) = self.set.files.iter().find(|file| file.frames() < context + future) else { return Ok(()) };
+        let has = count(short.frames(), "frame");
+        Err(Error::file(
+            &short.path,
+            format!("it has {has}, too few for a context of {context} and {future} to predict"),
+        ))
+    }
+}
+
+/// Each trajectory's split when a model was trained, or None if the model never saw its file.
+pub fn recorded_splits(set: &Set, seen: &[Seen]) -> Result<Vec<Option<Split>>> {
+    let mut splits = vec![];
+    for file in &set.files {
+        let fingerprint = if seen.is_empty() { String::new() } else { file.fingerprint()? };
+        let record = seen.iter().find(|record| record.fingerprint == fingerprint);
+        splits.extend((0..file.trajectories()).map(|index| record.map(|record| record.split(index))));
+    }
+    Ok(splits)
+}
+
+/// A context, by its first frame.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct Window {
+    pub trajectory: Trajectory,
+    pub start: usize,
+}
+
+/// Every context that has a frame after it or, if those are too many, `most` spread over trajectories and time.
+pub fn windows(view: View, trajectories: &[Trajectory], context: usize, most: usize) -> Vec<Window> {
+    let starts = |trajectory| view.frames(trajectory) - context;
+    if trajectories.iter().map(|&trajectory| starts(trajectory)).sum::<usize>() <= most {
+        return trajectories
+            .iter()
+            .flat_map(|&trajectory| (0..starts(trajectory)).map(move |start| Window { trajectory, start }))
+            .collect();
+    }
+    let window = |index: usize| {
+        let trajectory = trajectories[index * trajectories.len() / most];
+        Window { trajectory, start: (spread(index) * starts(trajectory) as f64) as usize }
+    };
+    (0..most).map(window).unique().collect()
+}
+
+/// Where each step of a rollout gets its θ.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Theta {
+    Rediscovered,
+    DiscoveredOnce,
+    /// From the context of another trajectory.
+    Swapped,
+}
+
+#[derive(Clone, Default)]
+pub struct FieldScore {
+    pub nrmse: Mean,
+    pub vrmse: Mean,
+    /// The NRMSE of repeating the context's last frame.
+    pub persistence: Mean,
+}
+
+pub struct Horizon {
+    pub ahead: usize,
+    pub windows: usize,
+    pub fields: Vec<FieldScore>,
+}
+
+impl Horizon {
+    pub fn mean(&self, metric: impl Fn(&FieldScore) -> Mean) -> Option<f64> {
+        Mean::of(self.fields.iter().map(|field| metric(field).get()))
+    }
+}
+
+pub struct Scores {
+    /// Those that some window reaches.
+    pub horizons: Vec<Horizon>,
+    pub steps: Steps,
+    pub frames: usize,
+    /// Rollouts that stopped being finite. Their errors from then on are infinite.
+    pub diverged: usize,
+}
+
+pub struct Scorer<'a> {
+    pub predictor: &'a Predictor,
+    pub weights: &'a Bound<'a>,
+    pub view: View<'a>,
+    pub theta: Theta,
+}
+
+impl Scorer<'_> {
+    /// `horizons` rise. `on_done` is told of each few windows.
+    pub fn score(&self, windows: &[Window], horizons: &[usize], on_done: impl Fn(usize)) -> Result<Scores> {
+        let fields = vec![FieldScore::default(); self.predictor.domain.fields];
+        let rows = horizons.iter().map(|&ahead| Horizon { ahead, windows: 0, fields: fields.clone() });
+        let mut scores = Scores { horizons: rows.collect(), steps: Steps::default(), frames: 0, diverged: 0 };
+        let length = |window: &Window| {
+            let available = self.view.frames(window.trajectory) - self.predictor.context - window.start;
+            horizons.iter().copied().rfind(|&ahead| ahead <= available).unwrap_or(0)
+        };
+        for (length, alike) in &windows.iter().copied().sorted_by_key(length).chunk_by(length) {
+            for batch in alike.collect_vec().chunks(self.predictor.batch_len()) {
+                self.roll_out(batch, length, windows, &mut scores)?;
+                on_done(batch.len());
+            }
+        }
+        scores.horizons.retain(|row| row.windows > 0);
+        Ok(scores)
+    }
+
+    /// NRMSE at t+1.
+    pub fn next_frame(&self, windows: &[Window]) -> Result<Option<f64>> {
+        Ok(self.score(windows, &[1], drop)?.horizons.first().and_then(|row| row.mean(|field| field.nrmse)))
+    }
+
+    fn context(&self, window: &Window) -> Result<Vec<f32>> {
+        self.view.read(window.trajectory, window.start, self.predictor.context)
+    }
+
+    /// The window nearest in time, of the next trajectory whose coefficients are not known to be the same.
+    fn donor<'w>(&self, own: &Window, all: &'w [Window]) -> Result<&'w Window> {
+        let place = all.iter().position(|window| window == own).unwrap_or(0);
+        let differs = |other: &&Window| self.view.set.may_differ(own.trajectory, other.trajectory);
+        let next = all[place..].iter().chain(all).find(differs);
+        let next =
+            next.ok_or_else(|| Error::Invalid("swapping θ takes two trajectories with different coefficients".into()))?;
+        Ok(all
+            .iter()
+            .filter(|window| window.trajectory == next.trajectory)
+            .min_by_key(|window| window.start.abs_diff(own.start))
+            .unwrap_or(next))
+    }
+
+    fn roll_out(&self, batch: &[Window], length: usize, all: &[Window], scores: &mut Scores) -> Result<()> {
+        let (predictor, cells) = (self.predictor, self.predictor.domain.cells());
+        let contexts: Vec<_> = batch.iter().map(|window| self.context(window)).try_collect()?;
+        let last_frames = contexts.iter().map(|context| predictor.last_frame(context)).collect_vec();
+        let mut rollout = Rollout::new(predictor, self.weights, contexts, self.theta == Theta::Rediscovered);
+        if self.theta == Theta::Swapped {
+            let donors: Vec<_> = batch.iter().map(|window| self.context(self.donor(window, all)?)).try_collect()?;
+            rollout = rollout.with_theta_of(&donors)?;
+        }
+        let mut alive = (0..batch.len()).collect_vec();
+        for ahead in 1..=length {
+            let frames = loop {
+                match rollout.advance() {
+                    Err(Error::NotFinite { sample, .. }) => {
+                        rollout.remove(sample);
+                        alive.remove(sample);
+                        scores.diverged += 1;
+                    }
+                    frames => break frames?,
+                }
+            };
+            scores.frames += frames.len();
+            scores.steps = frames.iter().map(|(_, steps)| *steps).chain([scores.steps]).sum();
+            let Some(row) = scores.horizons.iter_mut().find(|row| row.ahead == ahead) else { continue };
+            for (sample, (window, last)) in batch.iter().zip(&last_frames).enumerate() {
+                let truth = self.view.read(window.trajectory, window.start + predictor.context + ahead - 1, 1)?;
+                let lost = vec![f32::INFINITY; if alive.contains(&sample) { 0 } else { truth.len() }];
+                let guess = alive.iter().position(|&own| own == sample).map_or(&lost, |place| &frames[place].0);
+                for (score, guess, last, truth) in
+                    izip!(&mut row.fields, guess.chunks(cells), last.chunks(cells), truth.chunks(cells))
+                {
+                    score.nrmse.add(nrmse(guess, truth));
+                    score.vrmse.add(vrmse(guess, truth));
+                    score.persistence.add(nrmse(last, truth));
+                }
+                row.windows += 1;
+            }
+        }
+        Ok(())
+    }
+}

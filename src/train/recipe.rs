@@ -1,0 +1,170 @@
+//! The settings of a training run. A spec's `training { … }` and the flags of `train` have the same names.
+
+use std::str::FromStr;
+
+use clap::ValueEnum;
+use serde::{Deserialize, Serialize};
+
+use super::optimizer::Method;
+use crate::data::symmetry::Axes;
+use crate::model::{Loss, Recompute};
+use crate::solver::adjoint::Adjoint;
+use crate::text::alternatives;
+
+/// Declares each setting once: its help, name, type, default and parser.
+macro_rules! settings {
+    ($(#[doc = $help:literal] $name:ident: $type:ty = $default:expr, $parse:expr;)*) => {
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+        #[serde(default)]
+        pub struct Recipe {
+            $(pub $name: $type,)*
+        }
+
+        impl Default for Recipe {
+            fn default() -> Recipe {
+                Recipe { $($name: $default,)* }
+            }
+        }
+
+        impl Recipe {
+            pub const KEYS: &[&str] = &[$(stringify!($name)),*];
+
+            fn assign(&mut self, key: &str, text: &str) -> Result<(), Wanted> {
+                match key {
+                    $(stringify!($name) => self.$name = $parse(text)?,)*
+                    _ => return Err("left out".into()),
+                }
+                Ok(())
+            }
+        }
+
+        #[derive(Clone, Default, clap::Args)]
+        #[command(next_help_heading = "Training (these override the spec's `training { … }`)")]
+        pub struct Flags {
+            $(#[doc = $help] #[arg(long, allow_negative_numbers = true)] $name: Option<String>,)*
+        }
+
+        impl Flags {
+            pub fn given(&self) -> Vec<(&'static str, String)> {
+                [$((stringify!($name), &self.$name)),*].into_iter().filter_map(|(key, text)| Some((key, text.clone()?))).collect()
+            }
+        }
+    };
+}
+
+/// What a value should have been.
+type Wanted = String;
+
+settings! {
+    /// Train for this many updates
+    steps: Option<u64> = None, |text| whole(text, 1 << 40).map(Some);
+    /// Train for this long, all told
+    minutes: Option<f64> = Some(10.0), |text| positive(text).map(Some);
+    /// `adamw` or `adan`
+    optimizer: Method = Method::Adamw, word;
+    /// `nrmse`, or `variance`: half the squared error over the target's variance
+    loss: Loss = Loss::Nrmse, word;
+    /// The learning rate at its peak
+    rate: f64 = 1e-3, positive;
+    /// The share of the run over which the rate rises from 1% of its peak
+    warmup: f64 = 0.03, share;
+    /// The share of its peak that the rate falls to
+    final_rate: f64 = 0.01, share;
+    /// How slowly AdamW forgets squared gradients
+    beta2: f64 = 0.999, |text| number(text, |value| (0.0..1.0).contains(&value), "from 0 to below 1");
+    /// Windows in a batch, all of one system
+    batch: usize = 8, |text| whole(text, 65536);
+    /// Batches in an update
+    accumulate: usize = 1, |text| whole(text, 4096);
+    /// The largest norm of the gradient; 0 for no limit
+    clip: f64 = 1.0, non_negative;
+    /// Decoupled, and on matrices only
+    weight_decay: f64 = 1e-3, non_negative;
+    /// Future frames in the loss, all predicted with one θ
+    horizon: usize = 1, |text| whole(text, 64);
+    /// Noise added to the context, as a share of each field's deviation
+    noise: f64 = 0.0, non_negative;
+    /// Axes that may be mirrored: `all`, `none` or such as 0,1
+    flips: Axes = Axes::NONE, Axes::from_str;
+    /// Axes that may be exchanged, if they are alike
+    transposes: Axes = Axes::NONE, Axes::from_str;
+    /// Axes that may be shifted, if they are periodic
+    shifts: Axes = Axes::NONE, Axes::from_str;
+    /// `discrete` (exact) or `continuous` (memory does not grow with the solver's steps)
+    adjoint: Adjoint = Adjoint::Discrete, word;
+    /// Whether to compute the hypernetwork's blocks twice, to save memory: `true`, `false` or `auto`
+    recompute: Recompute = Recompute::Auto, word;
+    /// The most windows of each system that a score is taken on
+    windows: usize = 128, |text| whole(text, 1 << 24);
+}
+
+fn number(text: &str, is_allowed: fn(f64) -> bool, wanted: &str) -> Result<f64, Wanted> {
+    text.parse()
+        .ok()
+        .filter(|&value: &f64| value.is_finite() && is_allowed(value))
+        .ok_or_else(|| format!("a number {wanted}"))
+}
+
+fn positive(text: &str) -> Result<f64, Wanted> {
+    number(text, |value| value > 0.0, "above 0")
+}
+
+fn non_negative(text: &str) -> Result<f64, Wanted> {
+    number(text, |value| value >= 0.0, "of 0 or more")
+}
+
+fn share(text: &str) -> Result<f64, Wanted> {
+    number(text, |value| (0.0..=1.0).contains(&value), "from 0 to 1")
+}
+
+/// `1e4` and `10_000` are whole numbers too.
+fn whole<T: TryFrom<u64>>(text: &str, most: u64) -> Result<T, Wanted> {
+    let value = text
+        .replace('_', "")
+        .parse::<f64>()
+        .ok()
+        .filter(|value| value.fract() == 0.0 && (1.0..=most as f64).contains(value));
+    value
+        .and_then(|value| T::try_from(value as u64).ok())
+        .ok_or_else(|| format!("a whole number from 1 to {}", crate::text::grouped(most)))
+}
+
+fn word<T: ValueEnum>(text: &str) -> Result<T, Wanted> {
+    let words = T::value_variants().iter().filter_map(T::to_possible_value);
+    T::from_str(text, true).map_err(|_| alternatives(words.map(|word| format!("`{}`", word.get_name()))))
+}
+
+impl Recipe {
+    /// Gives settings other values. A fault is the index of the setting, and what its value must be.
+    pub fn set(&mut self, given: &[(&str, String)]) -> Result<(), (usize, Wanted)> {
+        let mut lengths = given.iter().enumerate().filter(|(_, (key, _))| matches!(*key, "steps" | "minutes"));
+        if lengths.next().is_some() {
+            (self.steps, self.minutes) = (None, None);
+        }
+        if let Some((second, _)) = lengths.next() {
+            return Err((second, "left out, since a run has either steps or minutes".into()));
+        }
+        given
+            .iter()
+            .enumerate()
+            .try_for_each(|(index, (key, text))| self.assign(key, text.trim()).map_err(|wanted| (index, wanted)))
+    }
+
+    pub fn with_flags(mut self, flags: &Flags) -> crate::Result<Recipe> {
+        let given = flags.given();
+        self.set(&given).map_err(|(index, wanted)| {
+            let (key, text) = &given[index];
+            crate::Error::Invalid(format!("--{} must be {wanted}, but it is `{text}`", key.replace('_', "-")))
+        })?;
+        Ok(self)
+    }
+
+    /// The learning rate when a share `progress` of the run is done.
+    pub fn rate_at(&self, progress: f64) -> f64 {
+        if progress < self.warmup {
+            return self.rate * (0.01 + 0.99 * progress / self.warmup);
+        }
+        let fallen = ((progress - self.warmup) / (1.0 - self.warmup)).min(1.0);
+        self.rate * (self.final_rate + (1.0 - self.final_rate) * 0.5 * (1.0 + (std::f64::consts::PI * fallen).cos()))
+    }
+}

@@ -1,0 +1,288 @@
+//! The training loop: when to update, log, validate, save and stop.
+
+use std::sync::atomic::Ordering;
+use std::sync::mpsc::{Receiver, sync_channel};
+use std::time::Instant;
+
+use itertools::Itertools;
+
+use super::folder::{Folder, State};
+use super::learner::{Batch, Learner, Measures};
+use super::log::Log;
+use super::sampler::Sampler;
+use super::setup::Start;
+use super::tasks::Task;
+use super::{Event, Request, Summary, SystemSummary};
+use crate::data::corpus::Split;
+use crate::model::{BEST, History, Model, Predictor};
+use crate::study::metrics::Mean;
+use crate::study::score::{Scorer, Theta, Window, windows};
+use crate::{Error, Result};
+
+/// Validations in a run, unless that would put them closer than `LEAST_STEPS` or cost a tenth of its time.
+const ROUNDS: u64 = 20;
+const LEAST_STEPS: u64 = 50;
+/// A run is also saved this often, unless saving would cost a twentieth of its time.
+const SAVE_SECONDS: f64 = 60.0;
+const LOG_STEPS: u64 = 10;
+/// Skipped updates in a row that end a run.
+const PATIENCE: u64 = 20;
+/// Steps whose batches are read ahead.
+const PREFETCHED: usize = 2;
+
+struct Run<'a> {
+    learner: Learner,
+    history: History,
+    state: State,
+    best: Option<f64>,
+    tasks: &'a [Task],
+    /// For each task.
+    validation: Vec<Vec<Window>>,
+    folder: &'a Folder,
+    log: Log,
+    request: &'a Request<'a>,
+    on_event: &'a mut dyn FnMut(Event),
+    /// The run's seconds before this process began.
+    earlier: f64,
+    timing: Timing,
+    unlogged: Vec<Measures>,
+}
+
+/// Seconds: how long each last took, and when on the run's clock each last ended.
+#[derive(Default)]
+struct Timing {
+    validating: f64,
+    saving: f64,
+    validated_at: f64,
+    saved_at: f64,
+    logged_at: f64,
+    /// For batches, since the last line of the log.
+    waited: f64,
+}
+
+pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn FnMut(Event)) -> Result<Summary> {
+    let Start { model, history, state, is_resumed, tasks, predictors } = start;
+    let recipe = history.settings.clone();
+    let mut sampler = Sampler::new(&tasks, &predictors, &recipe, history.seed)?;
+    let validation = tasks
+        .iter()
+        .zip(&predictors)
+        .map(|(task, predictor)| held_out(task, predictor, Split::Valid, recipe.windows))
+        .collect_vec();
+    if validation.iter().all(Vec::is_empty) {
+        on_event(Event::Notice(
+            "there are too few trajectories to hold any out: the last model counts as the best".into(),
+        ));
+    }
+    let mut learner = Learner::new(model, predictors, &recipe)?;
+    if is_resumed {
+        folder.restore(&mut learner.optimizer, &state)?
+    } else {
+        folder.clear()?
+    }
+    let (log, best, earlier, first) =
+        (Log::open(&folder.path, state.log_bytes)?, folder.best_score()?, state.seconds, history.step);
+    let timing = Timing { validated_at: earlier, saved_at: earlier, logged_at: earlier, ..Timing::default() };
+    let mut run = Run {
+        learner,
+        history,
+        state,
+        best,
+        tasks: &tasks,
+        validation,
+        folder,
+        log,
+        request,
+        on_event,
+        earlier,
+        timing,
+        unlogged: vec![],
+    };
+    if !is_resumed {
+        run.save()?;
+    }
+    if !run.state.is_finished {
+        std::thread::scope(|scope| {
+            let (sender, receiver) = sync_channel(PREFETCHED);
+            scope.spawn(move || (first..).try_for_each(|step| sender.send(sampler.batches(step)).ok()));
+            run.update_until_done(receiver)
+        })?;
+    }
+    run.summary()
+}
+
+fn held_out(task: &Task, predictor: &Predictor, split: Split, most: usize) -> Vec<Window> {
+    windows(task.view(), &task.trajectories(split), predictor.context, most)
+}
+
+impl Run<'_> {
+    fn clock(&self) -> f64 {
+        self.earlier + self.request.began.elapsed().as_secs_f64()
+    }
+
+    /// From 0 to 1, for a loop that began at `began`. Under `minutes`, time is set aside for the final scores.
+    fn progress(&self, began: f64) -> f64 {
+        let recipe = &self.history.settings;
+        if let Some(steps) = recipe.steps {
+            return self.history.step as f64 / steps as f64;
+        }
+        let allowed = 60.0 * recipe.minutes.unwrap_or(0.0);
+        let (done, closing) =
+            ((self.earlier / allowed).min(1.0), 2.0 * self.timing.validating + 2.0 * self.timing.saving);
+        done + (1.0 - done) * (self.clock() - began)
+            / (allowed - began - closing).max((allowed - began) / 2.0).max(1e-3)
+    }
+
+    fn update_until_done(&mut self, batches: Receiver<Result<Vec<Batch>>>) -> Result<()> {
+        let (began, recipe, mut skipped_in_a_row) = (self.clock(), self.history.settings.clone(), 0);
+        while self.progress(began) < 1.0 || self.history.step == 0 {
+            if self.request.stop.load(Ordering::Relaxed) {
+                return self.save();
+            }
+            let (before, asked) = (self.progress(began).min(1.0), Instant::now());
+            let batches =
+                match batches.recv().unwrap_or_else(|_| Err(Error::Invalid("reading data has stopped".into()))) {
+                    Ok(batches) => batches,
+                    Err(fault) => return self.save().and(Err(fault)),
+                };
+            self.timing.waited += asked.elapsed().as_secs_f64();
+            let rate = recipe.rate_at(before);
+            let measures = self.learner.step(&batches, rate)?;
+            (self.history.step, self.history.validation) = (self.history.step + 1, None);
+            if self.timing.validating == 0.0 {
+                // A guess until there is a measurement: a forward pass is a third of an example's work.
+                let windows = self.validation.iter().map(Vec::len).sum::<usize>() as f64;
+                self.timing.validating =
+                    asked.elapsed().as_secs_f64() / 3.0 * windows / (recipe.batch * recipe.accumulate) as f64;
+            }
+            let (step, progress) = (self.history.step, self.progress(began).min(1.0));
+            let Some(measures) = measures else {
+                skipped_in_a_row += 1;
+                self.skip(skipped_in_a_row)?;
+                continue;
+            };
+            skipped_in_a_row = 0;
+            (self.on_event)(Event::Stepped { step, progress, loss: measures.loss });
+            self.unlogged.push(measures);
+            if step.is_multiple_of(LOG_STEPS) || progress == 1.0 || self.clock() > self.timing.logged_at + 10.0 {
+                self.log_steps(rate)?;
+            }
+            let is_due = match recipe.steps {
+                Some(steps) => step.is_multiple_of((steps / ROUNDS).max(LEAST_STEPS)),
+                None => {
+                    let is_affordable = self.clock() - self.timing.validated_at > 9.0 * self.timing.validating;
+                    (ROUNDS as f64 * progress).floor() > (ROUNDS as f64 * before).floor() && is_affordable
+                }
+            };
+            let is_unsaved = self.clock() - self.timing.saved_at > SAVE_SECONDS.max(19.0 * self.timing.saving);
+            if progress < 1.0 && if is_due { self.validate()? } else { is_unsaved } {
+                self.save()?;
+            }
+        }
+        if skipped_in_a_row > 0 && skipped_in_a_row == self.history.step || !self.validate()? {
+            return Err(self.diverged("the run has ended on a model whose predictions are not finite"));
+        }
+        self.state.is_finished = true;
+        self.save()
+    }
+
+    fn skip(&mut self, in_a_row: u64) -> Result<()> {
+        let step = self.history.step;
+        self.state.skipped += 1;
+        self.log.write(step, self.clock(), vec![("skipped".into(), self.state.skipped as f64)])?;
+        (self.on_event)(Event::Notice(format!(
+            "the loss or its gradient is not finite at step {step}: skipping the update"
+        )));
+        if in_a_row == PATIENCE {
+            Err(self.diverged(&format!("the loss has not been finite for {PATIENCE} steps")))
+        } else {
+            Ok(())
+        }
+    }
+
+    fn diverged(&self, what: &str) -> Error {
+        Error::file(&self.folder.path, format!("{what}. The last good model is kept here. Try a lower --rate"))
+    }
+
+    fn log_steps(&mut self, rate: f64) -> Result<()> {
+        let (seen, now) = (std::mem::take(&mut self.unlogged), self.clock());
+        let mean = |measure: fn(&Measures) -> f64| seen.iter().map(measure).sum::<f64>() / seen.len() as f64;
+        let metrics = [
+            ("loss", mean(|seen| seen.loss)),
+            ("rate", rate),
+            ("gradient_norm", mean(|seen| seen.gradient_norm)),
+            ("solver_steps", mean(|seen| seen.solver_steps)),
+            ("data_wait_seconds", std::mem::take(&mut self.timing.waited)),
+        ];
+        self.timing.logged_at = now;
+        self.log.write(self.history.step, now, metrics.map(|(name, value)| (name.into(), value)).into())
+    }
+
+    /// Scores the model, keeps it if it is the best so far, and says whether its predictions were finite.
+    fn validate(&mut self) -> Result<bool> {
+        let (began, model, mut metrics) = (self.clock(), &self.learner.model, vec![]);
+        for (index, (task, windows)) in self.tasks.iter().zip(&self.validation).enumerate() {
+            let predictor = self.learner.predictor(index);
+            let scorer =
+                Scorer { predictor, weights: &predictor.bind(model)?, view: task.view(), theta: Theta::Rediscovered };
+            let name =
+                format!("valid_nrmse/{} {}", model.systems[task.system].name, predictor.domain.grid.iter().join("x"));
+            metrics.extend(scorer.next_frame(windows)?.map(|nrmse| (name, nrmse)));
+        }
+        let score = Mean::of(metrics.iter().map(|(_, nrmse)| Some(*nrmse)));
+        (self.timing.validating, self.timing.validated_at) = (self.clock() - began, self.clock());
+        if let Some(nrmse) = score {
+            metrics.insert(0, ("valid_nrmse".into(), nrmse));
+            self.log.write(self.history.step, self.clock(), metrics)?;
+            (self.on_event)(Event::Validated { step: self.history.step, nrmse });
+        }
+        if score.is_some_and(|score| !score.is_finite()) {
+            return Ok(false);
+        }
+        self.history.validation = score;
+        if score.zip(self.best).is_none_or(|(score, best)| score < best) {
+            self.best = score;
+            self.learner.model.history = Some(self.history.clone());
+            self.learner.model.save(&self.folder.path.join(BEST))?;
+        }
+        Ok(true)
+    }
+
+    fn save(&mut self) -> Result<()> {
+        (self.state.seconds, self.state.log_bytes) = (self.clock(), self.log.save()?);
+        self.learner.model.history = Some(self.history.clone());
+        self.folder.save(&self.learner.model, &self.learner.optimizer, &self.state)?;
+        (self.timing.saving, self.timing.saved_at) = (self.clock() - self.state.seconds, self.clock());
+        Ok(())
+    }
+
+    /// Scores the best model as it was saved, and as `eval` would.
+    fn summary(self) -> Result<Summary> {
+        let (learned, predictors) = (self.learner.optimizer.len(), self.learner.into_predictors());
+        let (best, mut systems) = (Model::load(&self.folder.path)?, vec![]);
+        for (task, predictor) in self.tasks.iter().zip(&predictors).filter(|_| self.state.is_finished) {
+            let scorer =
+                Scorer { predictor, weights: &predictor.bind(&best)?, view: task.view(), theta: Theta::Rediscovered };
+            let scores =
+                scorer.score(&held_out(task, predictor, Split::Test, self.history.settings.windows), &[1], drop)?;
+            systems.push(SystemSummary {
+                system: best.systems[task.system].name.clone(),
+                grid: predictor.domain.grid.clone(),
+                trajectories: [Split::Train, Split::Valid, Split::Test].map(|split| task.trajectories(split).len()),
+                nrmse: scores.horizons.first().and_then(|row| row.mean(|field| field.nrmse)),
+                persistence: scores.horizons.first().and_then(|row| row.mean(|field| field.persistence)),
+            });
+        }
+        Ok(Summary {
+            steps: self.history.step,
+            seconds: self.earlier + self.request.began.elapsed().as_secs_f64(),
+            skipped: self.state.skipped,
+            interrupted: !self.state.is_finished,
+            learned,
+            best_step: best.history.as_ref().map_or(0, |history| history.step),
+            valid_nrmse: self.best,
+            test_nrmse: Mean::of(systems.iter().map(|system| system.nrmse)),
+            systems,
+        })
+    }
+}

@@ -1,0 +1,116 @@
+//! Draws each step's batches. They follow from the seed and the step alone, so a run can resume anywhere.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
+use itertools::Itertools;
+use rand::rngs::ChaCha8Rng;
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+
+use super::Recipe;
+use super::learner::Batch;
+use super::tasks::Task;
+use crate::Result;
+use crate::data::corpus::{Split, Trajectory};
+use crate::data::symmetry::Symmetries;
+use crate::model::scaling::Units;
+use crate::model::{Example, Predictor, Scaler};
+use crate::study::score::View;
+
+/// Training data of no more values than this is read once and kept.
+const KEPT_VALUES: usize = 64 << 20;
+
+pub struct Sampler<'a> {
+    sources: Vec<Source<'a>>,
+    recipe: &'a Recipe,
+    seed: u64,
+}
+
+struct Source<'a> {
+    view: View<'a>,
+    /// Each with the number of windows in it and in all before it.
+    trajectories: Vec<(Trajectory, usize)>,
+    context: usize,
+    scaler: Scaler,
+    symmetries: Symmetries,
+    kept: Option<HashMap<Trajectory, Vec<f32>>>,
+}
+
+impl<'a> Sampler<'a> {
+    pub fn new(tasks: &'a [Task], predictors: &[Predictor], recipe: &'a Recipe, seed: u64) -> Result<Sampler<'a>> {
+        let mut room = KEPT_VALUES;
+        let source = |(task, predictor): (&'a Task, &Predictor)| {
+            let (view, context, trajectories) = (task.view(), predictor.context, task.trajectories(Split::Train));
+            view.require_frames(context, recipe.horizon)?;
+            let frames: usize = trajectories.iter().map(|&trajectory| view.frames(trajectory)).sum();
+            let left =
+                room.checked_sub(frames.saturating_mul(predictor.domain.state_len())).inspect(|&left| room = left);
+            let counted = trajectories.into_iter().scan(0, |windows, trajectory| {
+                *windows += view.frames(trajectory) + 1 - context - recipe.horizon;
+                Some((trajectory, *windows))
+            });
+            Ok(Source {
+                trajectories: counted.collect(),
+                symmetries: Symmetries::new(
+                    task.set.description(),
+                    view.fields,
+                    [recipe.flips, recipe.transposes, recipe.shifts],
+                ),
+                scaler: predictor.scaler.clone(),
+                kept: left.map(|_| HashMap::new()),
+                view,
+                context,
+            })
+        };
+        Ok(Sampler { sources: tasks.iter().zip(predictors).map(source).collect::<Result<_>>()?, recipe, seed })
+    }
+
+    /// Systems take turns, whatever their amounts of data.
+    pub fn batches(&mut self, step: u64) -> Result<Vec<Batch>> {
+        let (batch, accumulate) = (self.recipe.batch as u64, self.recipe.accumulate as u64);
+        let batches = (0..accumulate).map(|part| {
+            let task = ((step * accumulate + part) % self.sources.len() as u64) as usize;
+            let examples = (part * batch..(part + 1) * batch).map(|sample| {
+                let random = ChaCha8Rng::from_seed(bytemuck::cast([self.seed, step, sample, 0].map(u64::to_le)));
+                self.sources[task].example(self.recipe, random)
+            });
+            Ok(Batch { task, examples: examples.try_collect()? })
+        });
+        batches.collect()
+    }
+}
+
+impl Source<'_> {
+    fn read(&mut self, trajectory: Trajectory, first: usize, frames: usize) -> Result<Vec<f32>> {
+        let (view, cells) = (self.view, self.scaler.cells);
+        let whole = match self.kept.as_mut().map(|kept| kept.entry(trajectory)) {
+            None => return view.read(trajectory, first, frames),
+            Some(Entry::Occupied(entry)) => entry.into_mut(),
+            Some(Entry::Vacant(entry)) => entry.insert(view.read(trajectory, 0, view.frames(trajectory))?),
+        };
+        Ok(whole
+            .chunks(view.frames(trajectory) * cells)
+            .map(|field| &field[first * cells..][..frames * cells])
+            .collect_vec()
+            .concat())
+    }
+
+    fn example(&mut self, recipe: &Recipe, mut random: ChaCha8Rng) -> Result<Example> {
+        let window = random.random_range(0..self.trajectories.last().map_or(1, |(_, windows)| *windows));
+        let (trajectory, end) = self.trajectories[self.trajectories.partition_point(|(_, end)| *end <= window)];
+        let (frames, cells) = (self.context + recipe.horizon, self.scaler.cells);
+        let window = self.read(trajectory, end - 1 - window, frames)?;
+        let window = self.symmetries.apply(&window, &mut random);
+        let part = |first: usize, len: usize| {
+            window.chunks(frames * cells).map(|field| &field[first * cells..][..len * cells]).collect_vec().concat()
+        };
+        let (mut context, future) =
+            (part(0, self.context), (self.context..frames).map(|frame| part(frame, 1)).collect_vec());
+        for field in context.chunks_mut(self.context * cells).filter(|_| recipe.noise > 0.0) {
+            let size = (recipe.noise * Units::of(field).scale) as f32;
+            field.iter_mut().for_each(|value| *value += size * random.sample::<f32, _>(StandardNormal));
+        }
+        Example::new(&context, &future, &self.scaler, recipe.loss, random.random())
+    }
+}

@@ -1,0 +1,116 @@
+//! Where a run starts: from nothing, from another model, or from its own checkpoint.
+
+use itertools::Itertools;
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use serde_json::json;
+
+use super::folder::{Existing, Folder, State};
+use super::tasks::{self, Task};
+use super::{Event, Recipe, Request};
+use crate::data::corpus::Set;
+use crate::lang::Spec;
+use crate::model::{History, Model, Predictor, Seen};
+use crate::text::{count, grouped};
+use crate::{Error, Result};
+
+pub struct Start {
+    pub model: Model,
+    pub history: History,
+    pub state: State,
+    pub is_resumed: bool,
+    pub tasks: Vec<Task>,
+    pub predictors: Vec<Predictor>,
+}
+
+pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mut dyn FnMut(Event)) -> Result<Start> {
+    let mut notice = |text: String| on_event(Event::Notice(text));
+    let fingerprints: Vec<String> =
+        sets.iter().flat_map(|set| &set.files).map(|file| file.fingerprint()).try_collect()?;
+    let saved = if request.existing == Existing::Resume { folder.latest()? } else { None };
+    let is_resumed = saved.is_some();
+    let (mut model, mut state) = match (saved, request.from) {
+        (Some(saved), _) => saved,
+        (None, Some(path)) => (fine_tuned(Model::load(path)?, &request.spec)?, State::default()),
+        (None, None) => (Model::untrained(request.spec.clone(), vec![]), State::default()),
+    };
+    if is_resumed && fingerprints != state.fingerprints {
+        return Err(Error::file(
+            &folder.path,
+            "this run was trained on other data: give the same files, in the same order",
+        ));
+    } else if request.existing == Existing::Resume && !is_resumed {
+        notice("nothing is saved to resume from: starting the run".into());
+    }
+    let tasks = tasks::assign(&mut model, sets)?;
+    let predictor = |task: &Task| {
+        let grid = task.set.description().grid();
+        Predictor::new(&model.spec, &model.systems[task.system], &grid)
+    };
+    let predictors: Vec<Predictor> = tasks.iter().map(predictor).try_collect()?;
+    let threads = rayon::current_num_threads();
+    let history = match model.history.take() {
+        Some(saved) if is_resumed => {
+            let settings = same_run(request, &model.spec, &saved).map_err(|differs| {
+                Error::file(&folder.path, format!("{differs}. To go on with a change, start a new run with --from"))
+            })?;
+            state.is_finished &= settings == saved.settings;
+            notice(format!("resuming after step {}", grouped(saved.step)));
+            if threads != state.threads {
+                notice(format!(
+                    "the run had {}, so its sums will now be rounded differently",
+                    count(state.threads, "thread")
+                ));
+            }
+            History { settings, ..saved }
+        }
+        earlier => {
+            let (seed, known) = (request.seed.unwrap_or(0), model.weights.len());
+            let mut random = ChaCha8Rng::seed_from_u64(seed);
+            predictors.iter().for_each(|predictor| model.initialise(predictor, &mut random));
+            if request.from.is_some() {
+                notice(format!("keeping {}, and adding {}", count(known, "tensor"), model.weights.len() - known));
+            }
+            let own: Vec<Seen> = tasks.iter().map(Task::seen).flatten_ok().try_collect()?;
+            let data = own.into_iter().chain(earlier.into_iter().flat_map(|earlier| earlier.data));
+            let settings = model.spec.operator(&predictors[0].domain)?.settings.training.with_flags(request.flags)?;
+            History {
+                seed,
+                settings,
+                step: 0,
+                validation: None,
+                data: data.unique_by(|seen| seen.fingerprint.clone()).collect(),
+            }
+        }
+    };
+    (state.threads, state.fingerprints) = (threads, fingerprints);
+    Ok(Start { model, history, state, is_resumed, tasks, predictors })
+}
+
+/// `base` under `spec`. Parameters that were set for the base keep their values unless they are set again.
+fn fine_tuned(base: Model, spec: &Spec) -> Result<Model> {
+    let (own, inherited) = (spec.given(), base.spec.given());
+    let mut inherited =
+        inherited.iter().filter(|(name, _)| !own.contains_key(*name) && spec.parameters().contains(name.as_str()));
+    base.with_spec(inherited.try_fold(spec.clone(), |spec, (name, value)| spec.set(name, value))?)
+}
+
+/// The settings to go on with, or what the request has changed. Only a run's length may change.
+fn same_run(request: &Request, spec: &Spec, saved: &History) -> Result<Recipe, String> {
+    let settings = saved.settings.clone().with_flags(request.flags).map_err(|fault| fault.to_string())?;
+    let (old, new, parameters) = (json!(saved.settings), json!(settings), spec.given());
+    let is_changed = |key: &&&str| !matches!(**key, "steps" | "minutes") && old[**key] != new[**key];
+    if let Some(key) = Recipe::KEYS.iter().find(is_changed) {
+        Err(format!("this run has {key} {}, not {}", old[key], new[key]))
+    } else if let Some((name, value)) =
+        request.spec.given().into_iter().find(|(name, value)| parameters.get(name) != Some(value))
+    {
+        Err(format!("this run was not started with --set {name}={value}"))
+    } else if !request.spec.has_text_of(spec) {
+        Err(format!("{} is not the spec that this run was started with", request.spec.name()))
+    } else if request.seed.is_some_and(|seed| seed != saved.seed) {
+        Err(format!("this run has seed {}", saved.seed))
+    } else {
+        Ok(settings)
+    }
+}
