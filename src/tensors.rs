@@ -1,18 +1,17 @@
 //! Named float tensors in safetensors files.
 
-use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
+use std::io::{Read, Seek, SeekFrom, Write};
 use std::path::Path;
 
 use half::{bf16, f16};
-use safetensors::tensor::Metadata;
-use safetensors::{Dtype, View};
+use safetensors::Dtype;
+use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
 
 use crate::backend::zeros;
-use crate::files::{Context, Draft};
+use crate::files::{Context, write_atomically};
 use crate::{Error, Result};
 
 /// The safetensors format's own limit.
@@ -36,32 +35,25 @@ impl Tensor {
     }
 }
 
-impl View for Borrowed<'_> {
-    fn dtype(&self) -> Dtype {
-        Dtype::F32
-    }
-
-    fn shape(&self) -> &[usize] {
-        self.0
-    }
-
-    fn data(&self) -> Cow<'_, [u8]> {
-        Cow::Borrowed(bytemuck::cast_slice(self.1))
-    }
-
-    fn data_len(&self) -> usize {
-        size_of_val(self.1)
-    }
-}
-
+/// The library's own writer goes through a temporary file that it neither syncs nor lets us find after a crash.
 pub fn write<'a>(
     path: &Path,
     tensors: impl IntoIterator<Item = (&'a str, Borrowed<'a>)>,
     notes: Option<Notes>,
 ) -> Result<()> {
-    let draft = Draft::new(path)?;
-    safetensors::serialize_to_file(tensors, notes, draft.path()).at(path)?;
-    draft.publish()
+    let (mut end, mut infos, mut data) = (0, vec![], vec![]);
+    for (name, Borrowed(shape, values)) in tensors {
+        let data_offsets = (end, end + size_of_val(values));
+        infos.push((name.to_owned(), TensorInfo { dtype: Dtype::F32, shape: shape.into(), data_offsets }));
+        data.push(bytemuck::cast_slice(values));
+        end = data_offsets.1;
+    }
+    let mut header = serde_json::to_vec(&Metadata::new(notes, infos).at(path)?).at(path)?;
+    header.resize(header.len().next_multiple_of(8), b' ');
+    let length = (header.len() as u64).to_le_bytes();
+    write_atomically(path, |file| {
+        [&length[..], &header].into_iter().chain(data).try_for_each(|bytes| file.write_all(bytes)).at(path)
+    })
 }
 
 #[derive(serde::Deserialize)]

@@ -22,6 +22,7 @@ pub use predictor::{Bound, Predictor, Rollout, Scaler};
 pub use store::{BEST, LATEST};
 pub use system::{Field, System};
 
+use clap::ValueEnum;
 use rand::Rng;
 
 use crate::graph::weights::Weight;
@@ -68,6 +69,18 @@ impl Model {
         for (key, weight) in predictor.declared() {
             let initial = || Tensor { shape: weight.shape.clone(), values: weight.initial_values(random) };
             self.weights.entry(key.clone()).or_insert_with(initial);
+        }
+    }
+
+    /// Gives the weights that `predictor` needs and the model lacks the values that `donor` has, where the shapes agree.
+    pub fn inherit(&mut self, predictor: &Predictor, donor: &System) {
+        for &part in Part::value_variants() {
+            for (key, weight) in predictor.declared_by(part) {
+                let theirs = self.weights.get(&donor.key(part, weight)).filter(|theirs| theirs.shape == weight.shape);
+                if let Some(theirs) = theirs.filter(|_| !self.weights.contains_key(key)).cloned() {
+                    self.weights.insert(key.clone(), theirs);
+                }
+            }
         }
     }
 

@@ -10,7 +10,7 @@ use super::tasks::{self, Task};
 use super::{Event, Recipe, Request};
 use crate::data::corpus::Set;
 use crate::lang::Spec;
-use crate::model::{History, Model, Predictor, Seen};
+use crate::model::{History, Model, Predictor, Seen, System};
 use crate::text::{count, grouped};
 use crate::{Error, Result};
 
@@ -42,6 +42,7 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
     } else if request.existing == Existing::Resume && !is_resumed {
         notice("nothing is saved to resume from: starting the run".into());
     }
+    let known_systems = model.systems.len();
     let tasks = tasks::assign(&mut model, sets)?;
     let predictor = |task: &Task| {
         let grid = task.set.description().grid();
@@ -67,7 +68,18 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
         earlier => {
             let (seed, known) = (request.seed.unwrap_or(0), model.weights.len());
             let mut random = ChaCha8Rng::seed_from_u64(seed);
-            predictors.iter().for_each(|predictor| model.initialise(predictor, &mut random));
+            for (task, predictor) in tasks.iter().zip(&predictors) {
+                if let Some(donor) = donor(&model.systems[..known_systems], &model.systems[task.system])
+                    .filter(|_| task.system >= known_systems)
+                {
+                    notice(format!(
+                        "`{}` starts from the weights of `{}`",
+                        model.systems[task.system].name, donor.name
+                    ));
+                    model.inherit(predictor, &donor);
+                }
+                model.initialise(predictor, &mut random);
+            }
             if request.from.is_some() {
                 notice(format!("keeping {}, and adding {}", count(known, "tensor"), model.weights.len() - known));
             }
@@ -93,6 +105,16 @@ fn fine_tuned(base: Model, spec: &Spec) -> Result<Model> {
     let mut inherited =
         inherited.iter().filter(|(name, _)| !own.contains_key(*name) && spec.parameters().contains(name.as_str()));
     base.with_spec(inherited.try_fold(spec.clone(), |spec, (name, value)| spec.set(name, value))?)
+}
+
+/// The known system that is most like a new one, among those with its rank and its number of fields.
+fn donor(known: &[System], new: &System) -> Option<System> {
+    let alike = known.iter().filter(|known| known.rank() == new.rank() && known.fields.len() == new.fields.len());
+    alike
+        .min_by_key(|known| {
+            (known.fields.iter().zip(&new.fields).filter(|(a, b)| a != b).count(), known.boundary != new.boundary)
+        })
+        .cloned()
 }
 
 /// The settings to go on with, or what the request has changed. Only a run's length may change.

@@ -116,7 +116,7 @@ fn fields_for(system: &System, description: &Description) -> Option<Vec<usize>> 
     system.find_fields(&names).or_else(in_order).filter(|_| fits)
 }
 
-/// A new system starts from the weights of one that is `alike`, and shares the columns of fields that are known.
+/// A new system has its fields in the order of one that is `alike`, and shares the columns of those that are known.
 fn add_system(
     model: &mut Model,
     description: &Description,
@@ -139,13 +139,6 @@ fn add_system(
         {
             field.column = known.column.clone();
         }
-    }
-    if let Some((index, _)) = alike {
-        let ending = format!("@system:{}", model.systems[*index].name);
-        let copy = |(key, tensor): (&String, &_)| {
-            Some((format!("{}@system:{name}", key.strip_suffix(&ending)?), Clone::clone(tensor)))
-        };
-        model.weights.extend(model.weights.iter().filter_map(copy).collect_vec());
     }
     model.systems.push(system);
     (model.systems.len() - 1, fields)

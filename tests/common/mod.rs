@@ -1,5 +1,8 @@
 //! Runs the built `discoc` in a folder of its own.
 
+// Each test file is a crate of its own, and uses only some of this.
+#![allow(dead_code)]
+
 use std::path::{Path, PathBuf};
 
 use assert_cmd::Command;

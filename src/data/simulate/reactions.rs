@@ -35,7 +35,7 @@ pub const GRAY_SCOTT: Equation = Equation {
     grid: &[32, 32],
     boundary: Periodic,
     variables: &[("substrate", 0), ("catalyst", 0)],
-    coefficients: &[Coefficient::new("feed", 0.02, 0.045), Coefficient::new("kill", 0.054, 0.062)],
+    coefficients: &[Coefficient::new("feed", 0.028, 0.04), Coefficient::new("kill", 0.057, 0.061)],
     cell_size: 0.01,
     frame_time: 10.0,
     refinement: 1,
