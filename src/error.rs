@@ -28,6 +28,9 @@ pub enum Error {
     /// Kernels cannot be built or loaded.
     #[error("{0}")]
     Toolchain(String),
+    /// A GPU is missing, or has failed.
+    #[error("{0}")]
+    Device(String),
     /// The solver's state became NaN or infinite.
     #[error("the state of sample {sample} is not finite at t = {time}")]
     NotFinite {

@@ -187,3 +187,16 @@ fn bench_reports_each_job() {
     assert!(["eval_ms", "vjp_ms", "discover_ms", "predict_ms"].iter().all(|key| report[key].is_f64()), "{report}");
     assert!(report["kernels"].as_array().unwrap().iter().any(|kernel| kernel["name"] == "∂conv"), "{report}");
 }
+
+#[test]
+fn asking_for_cuda_never_falls_back() {
+    let project = Project::new();
+    let message = failure(project.run(&format!("bench heat {SHAPE} --device cuda:99")));
+    assert!(message.contains("no NVIDIA driver") || message.contains("there is no GPU 99"), "{message}");
+    let report = json(project.run(&format!("compile heat {SHAPE} --target cuda --emit source --json")).success());
+    assert!(
+        report["launches"] == 2 && report["emitted"]["operator_000.cu"].as_str().unwrap().contains("__syncthreads"),
+        "{}",
+        report["cuda"]
+    );
+}

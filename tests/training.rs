@@ -199,3 +199,37 @@ fn one_model_learns_systems_of_several_ranks_and_takes_on_more() {
             .contains("the weights do not fit the spec")
     );
 }
+
+#[test]
+fn training_under_cuda_matches_the_cpu_and_models_move_between_them() {
+    let project = with_data();
+    project.run("simulate diffusion-reaction --grid 8x12 --trajectories 4 --frames 6 --out square.h5").success();
+    let with_everything = SPEC
+        .replace("conv(4) |> drop_path", "embed_fields(16) |> linear(16) |> attention(time, 2) |> drop_path")
+        .replace("u |> conv(4)", "u |> conv(4, weights: learned)")
+        .replace("method: euler, steps: 1", "max_steps: 3");
+    project.write("small.disco", with_everything);
+    for optimizer in ["adamw", "adan"] {
+        let train = format!("{TRAIN} square.h5 --optimizer {optimizer} --accumulate 1 --json");
+        let [want, got] = ["cpu", "cuda-emulated"].map(|device| {
+            project.run(&format!("{train} --steps 3 --device {device} --out {device} --overwrite")).success();
+            json(project.run(&format!("{train} --steps 6 --device {device} --out {device} --resume")).success())
+        });
+        let crossed =
+            json(project.run("eval cpu burgers.h5 square.h5 --device cuda-emulated --horizons 1 --json").success());
+        let log = |run: &str| std::fs::read_to_string(project.path(&format!("{run}/metrics.jsonl"))).unwrap();
+        let [want_step, got_step] = ["cpu", "cuda-emulated"]
+            .map(|run| serde_json::from_str::<serde_json::Value>(log(run).lines().nth(2).unwrap()).unwrap());
+        for (got, want) in [
+            (&got["test_nrmse"], &want["test_nrmse"]),
+            (&crossed["nrmse"]["1"], &want["test_nrmse"]),
+            (&got_step["loss"], &want_step["loss"]),
+            (&got_step["gradient_norm"], &want_step["gradient_norm"]),
+        ] {
+            assert!(
+                (got.as_f64().unwrap() / want.as_f64().unwrap() - 1.0).abs() < 1e-4,
+                "{optimizer}: {got}, not {want}"
+            );
+        }
+    }
+}

@@ -95,7 +95,7 @@ impl Renderer<'_> {
                 let axes = (SPACE..5).filter(|axis| marked[axis - SPACE]);
                 let mut faces =
                     axes.map(|axis| format!("on_face(p, {}, {})", self.domain.around(axis)[2], expr.shape[axis]));
-                format!("indicator({})", faces.join(" | "))
+                format!("marked({}, n)", faces.join(" | "))
             }
             Op::Binary(op) if op.is_infix() => {
                 format!("({} {} {})", stretched(&operands[0]), op.symbol(), stretched(&operands[1]))

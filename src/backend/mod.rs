@@ -1,9 +1,48 @@
 //! Emits, caches, loads and runs the kernels of a plan. Knows nothing of DISCO.
 
+mod cache;
 pub mod cpu;
+pub mod cuda;
 mod expr;
+mod source;
 #[cfg(test)]
 mod tests;
+mod toolchain;
+
+#[derive(Clone)]
+pub enum Device {
+    Cpu,
+    Cuda(cuda::Gpu),
+}
+
+impl Device {
+    /// Waits for all work that has been started.
+    pub fn synchronise(&self) -> crate::Result<()> {
+        match self {
+            Device::Cpu => Ok(()),
+            Device::Cuda(gpu) => gpu.synchronise(),
+        }
+    }
+}
+
+/// Which kernels to run. A backward pass needs the inputs and the workspace of its forward pass.
+#[derive(Clone, Copy)]
+pub enum Pass {
+    Forward,
+    Backward,
+    Both,
+}
+
+impl Pass {
+    /// Its part of `steps`, of which the first `forward` are the forward pass.
+    fn of<T>(self, steps: &[T], forward: usize) -> &[T] {
+        match self {
+            Pass::Forward => &steps[..forward],
+            Pass::Backward => &steps[forward..],
+            Pass::Both => steps,
+        }
+    }
+}
 
 /// One sample's buffers, by the slots that `graph` names. Those that a pass does not use may be empty.
 pub struct Sample<'a> {

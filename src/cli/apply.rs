@@ -8,7 +8,8 @@ use super::options::{Common, keep_inputs, or_walls};
 use super::{Report, print};
 use crate::domain::{Boundary, Domain};
 use crate::files::Context;
-use crate::model::{Operator, OperatorAdjoint};
+use crate::graph::weights::Layout;
+use crate::model::engine::{Inputs, Job, each_sample, prepare};
 use crate::solver::adjoint::Adjoint;
 use crate::solver::is_finite;
 use crate::tensors::{self, Reader, Tensor};
@@ -42,8 +43,9 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     };
     let domain = Domain::new(grid, fields, or_walls(&args.boundary));
     let domain = domain.map_err(|fault| Error::file(path, format!("`u` has shape {:?}: {fault}", u.shape)))?;
-    let mut operator = spec.compile(&domain)?;
-    for weight in operator.compiled.declared.clone() {
+    let (device, operator, mut learned) = (common.device()?, spec.operator(&domain)?, vec![]);
+    let (declared, layout) = (&operator.network.weights, &operator.layout);
+    for weight in declared {
         let given = input.require(&weight.name)?;
         let [shape, wanted] = [&given.shape, &weight.shape].map(|shape| shape.iter().filter(|&&len| len != 1));
         if !shape.eq(wanted) {
@@ -52,37 +54,46 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
                 format!("`{}` has shape {:?}, not {:?}", weight.name, given.shape, weight.shape),
             ));
         }
-        operator.set_learned(&weight.name, &given.values).at(path)?;
+        learned.push(given.values);
     }
-    let given = if operator.theta_len() == 0 { input.tensor("theta")? } else { Some(input.require("theta")?) };
-    let theta = given.map_or(Ok(vec![]), |given| theta(given, &operator, batch)).at(path)?;
+    let given = if layout.len() == 0 { input.tensor("theta")? } else { Some(input.require("theta")?) };
+    let (theta, cotangent) =
+        (given.map_or(Ok(vec![]), |given| theta(given, layout, batch)).at(path)?, input.tensor("cotangent")?);
+    if let Some(cotangent) = cotangent.as_ref().filter(|cotangent| cotangent.shape != u.shape) {
+        return Err(Error::file(
+            path,
+            format!("`cotangent` has shape {:?}, but `u` has {:?}", cotangent.shape, u.shape),
+        ));
+    }
+    let learned: Vec<&[f32]> = learned.iter().map(Vec::as_slice).collect();
+    let inputs = Inputs {
+        u: &u.values,
+        theta: &theta,
+        learned: &learned,
+        cotangent: cotangent.as_ref().map_or(&[], |given| &given.values),
+    };
+    let run = |job| {
+        let mut prepared = prepare(&device, &spec, &domain, job, inputs)?;
+        Ok::<_, Error>((prepared.run()?, prepared.outputs()?))
+    };
 
-    let like_u = |values| Tensor { shape: u.shape.clone(), values };
-    let mut next = u.values.clone();
-    let steps = operator.step(&theta, &mut next)?;
+    let (like_u, (steps, next)) = (|values| Tensor { shape: u.shape.clone(), values }, run(Job::Step)?);
     let mut outputs =
-        vec![("du".to_owned(), like_u(operator.rate(&theta, &u.values)?)), ("next".to_owned(), like_u(next))];
-    if let Some(cotangent) = input.tensor("cotangent")? {
-        if cotangent.shape != u.shape {
-            return Err(Error::file(
-                path,
-                format!("`cotangent` has shape {:?}, but `u` has {:?}", cotangent.shape, u.shape),
-            ));
-        }
-        let adjoint = OperatorAdjoint::new(spec.operator(&domain)?)?;
-        let of_rate = operator.rate_gradients(&adjoint, &theta, &u.values, &cotangent.values)?;
-        let of_step = operator.step_gradients(&adjoint, args.adjoint, &theta, &u.values, &cotangent.values)?;
-        for (of, samples) in [("du", of_rate), ("next", of_step)] {
-            outputs
-                .push((format!("{of}_grad_u"), like_u(samples.iter().flat_map(|sample| &sample.u).copied().collect())));
-            let learned = operator.compiled.declared.iter().map(|weight| (&*weight.name, weight.shape.clone()));
-            let mut start = 0;
-            for (name, shape) in [("theta", vec![operator.theta_len()])].into_iter().chain(learned) {
-                let len = shape.iter().product::<usize>();
-                let values = samples.iter().flat_map(|sample| &sample.sums[start..start + len]).copied().collect();
-                outputs.push((format!("{of}_grad_{name}"), Tensor { shape: [vec![batch], shape].concat(), values }));
-                start += len;
-            }
+        vec![("du".to_owned(), like_u(run(Job::Rate)?.1.result)), ("next".to_owned(), like_u(next.result))];
+    for (of, job) in [("du", Job::RateGradients), ("next", Job::StepGradients(args.adjoint))]
+        .into_iter()
+        .filter(|_| cotangent.is_some())
+    {
+        let ((_, found), mut start) = (run(job)?, 0);
+        outputs.push((format!("{of}_grad_u"), like_u(found.gradient)));
+        for (name, shape) in [("theta", vec![layout.len()])]
+            .into_iter()
+            .chain(declared.iter().map(|weight| (&*weight.name, weight.shape.clone())))
+        {
+            let len = shape.iter().product::<usize>();
+            let values = each_sample(&found.sums, batch).flat_map(|sums| &sums[start..start + len]).copied().collect();
+            outputs.push((format!("{of}_grad_{name}"), Tensor { shape: [vec![batch], shape].concat(), values }));
+            start += len;
         }
     }
     tensors::write(&args.out, outputs.iter().map(|(name, tensor)| (name.as_str(), tensor.borrowed())), None)?;
@@ -92,13 +103,13 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
 }
 
 /// One θ for each sample.
-fn theta(theta: Tensor, operator: &Operator, batch: usize) -> Result<Vec<f32>, String> {
+fn theta(theta: Tensor, layout: &Layout, batch: usize) -> Result<Vec<f32>, String> {
     let (rows, len) = match theta.shape[..] {
         [len] => (1, len),
         [rows, len] if rows == 1 || rows == batch => (rows, len),
-        _ => return Err(format!("`theta` has shape {:?}, not [{batch}, {}]", theta.shape, operator.theta_len())),
+        _ => return Err(format!("`theta` has shape {:?}, not [{batch}, {}]", theta.shape, layout.len())),
     };
-    match operator.compiled.layout.misfit(len) {
+    match layout.misfit(len) {
         Some(misfit) => Err(misfit + ". Check --boundary and --set"),
         None if !is_finite(&theta.values) => Err("`theta` holds NaN or infinity".into()),
         None => Ok(theta.values.repeat(batch / rows)),

@@ -13,13 +13,16 @@ use serde_json::json;
 use super::Report;
 use super::options::{Common, Shape};
 use super::print::table;
-use crate::backend::{Sample, Shared, zeros};
+use crate::backend::{Device, Sample, Shared, zeros};
 use crate::domain::Domain;
 use crate::lang::Spec;
+use crate::model::cpu::Compiled;
+use crate::model::engine::{self, Inputs, prepare};
 use crate::model::scaling::Units;
-use crate::model::{Compiled, Example, Lowered, Model, Operator, OperatorAdjoint, Predictor, Rollout, System};
+use crate::model::{Example, Lowered, Model, Predictor, System};
+use crate::solver::all_finite;
 use crate::train::Recipe;
-use crate::train::learner::{Batch, Learner};
+use crate::train::learner::{Batch, Learner, State};
 use crate::{Error, Result};
 
 /// Every job takes this many solver steps, so that timings do not depend on the random values.
@@ -55,9 +58,13 @@ enum Job {
     Predict,
     /// Predict, the loss, all gradients and one AdamW update
     Train,
+    /// One du/dt on Luminal's stock primitives and its own CUDA back end, which fuses nothing
+    #[cfg(feature = "luminal-cuda")]
+    Unfused,
 }
 
 struct Bench {
+    device: Device,
     spec: Spec,
     domain: Domain,
     batch: usize,
@@ -70,14 +77,25 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         Duration::try_from_secs_f64(args.seconds).map_err(|_| Error::Invalid("--seconds must be 0 or more".into()))?;
     let (spec, domain, random) =
         (common.spec(&args.spec)?, args.shape.domain()?, ChaCha8Rng::seed_from_u64(common.seed.unwrap_or(0)));
-    let mut bench = Bench { spec, domain, batch: args.batch as usize, budget, random };
+    let mut bench = Bench {
+        device: common.device()?,
+        spec: spec.with_solver_steps(SOLVER_STEPS),
+        domain,
+        batch: args.batch as usize,
+        budget,
+        random,
+    };
     let (mut rows, mut json) = (vec![], json!({}));
     for &job in &args.jobs {
         let (name, milliseconds) = (format!("{job:?}").to_lowercase(), bench.time(job)?);
         json[format!("{name}_ms")] = milliseconds.into();
         rows.push(vec![name, format!("{milliseconds:.3}")]);
     }
-    let threads = crate::text::count(rayon::current_num_threads(), "thread");
+    let threads = match &bench.device {
+        Device::Cpu => crate::text::count(rayon::current_num_threads(), "thread"),
+        Device::Cuda(gpu) => gpu.name().into(),
+    };
+    json["device"] = threads.clone().into();
     let mut text = format!("{} on {}, batch {}, {threads}\n", bench.spec.name(), bench.domain, args.batch);
     text += &table(&["job", ">median ms"], rows);
     if args.kernels {
@@ -113,7 +131,8 @@ impl Bench {
     }
 
     fn milliseconds<T>(&self, mut job: impl FnMut() -> Result<T>) -> Result<f64> {
-        Ok(1e3 * median(self.repeat(|| job().map(drop))?.into_iter().map(|(time, ())| time)))
+        Ok(1e3
+            * median(self.repeat(|| job().and_then(|_| self.device.synchronise()))?.into_iter().map(|(time, ())| time)))
     }
 
     fn normal(&mut self, len: usize) -> Result<Vec<f32>> {
@@ -122,29 +141,42 @@ impl Bench {
         Ok(values)
     }
 
-    fn operator(&mut self) -> Result<Operator> {
-        let mut operator = self.spec.compile(&self.domain)?;
-        for weight in operator.compiled.declared.clone() {
-            operator.set_learned(&weight.name, &weight.initial_values(&mut self.random))?;
-        }
-        Ok(operator)
+    /// States, θ and the operator's learned weights.
+    fn inputs(&mut self, batch: usize) -> Result<([Vec<f32>; 2], Vec<Vec<f32>>)> {
+        let operator = self.spec.operator(&self.domain)?;
+        let theta = (0..batch).flat_map(|_| operator.layout.random_theta(self.random.random())).collect();
+        let learned = operator.network.weights.iter().map(|weight| weight.initial_values(&mut self.random)).collect();
+        Ok(([self.normal(batch * self.domain.state_len())?, theta], learned))
     }
 
     fn time(&mut self, job: Job) -> Result<f64> {
-        if matches!(job, Job::Eval | Job::Vjp) {
-            let (operator, u) = (self.operator()?, self.normal(self.batch * self.domain.state_len())?);
-            let theta = (0..self.batch).flat_map(|_| operator.random_theta(self.random.random())).collect_vec();
-            if job == Job::Eval {
-                return self.milliseconds(|| operator.rate(&theta, &u));
+        if !matches!(job, Job::Discover | Job::Predict | Job::Train) {
+            let ([u, theta], learned) = self.inputs(self.batch)?;
+            let inputs = Inputs {
+                u: &u,
+                theta: &theta,
+                learned: &learned.iter().map(Vec::as_slice).collect_vec(),
+                cotangent: &u,
+            };
+            let asked = if job == Job::Vjp { engine::Job::RateGradients } else { engine::Job::Rate };
+            let mut prepared = prepare(&self.device, &self.spec, &self.domain, asked, inputs)?;
+            #[cfg(feature = "luminal-cuda")]
+            if job == Job::Unfused {
+                let fused = prepared.run().and_then(|_| prepared.outputs())?.result;
+                let mut unfused =
+                    crate::model::unfused::Unfused::new(&self.device, self.spec.operator(&self.domain)?, inputs)?;
+                super::print::notice(format!(
+                    "the fused du/dt differs from the unfused by {:.1e}",
+                    unfused.distance_from(&fused)
+                ));
+                return self.milliseconds(|| Ok(unfused.run()));
             }
-            let adjoint = OperatorAdjoint::new(self.spec.operator(&self.domain)?)?;
-            return self.milliseconds(|| operator.rate_gradients(&adjoint, &theta, &u, &u));
+            return self.milliseconds(|| prepared.run());
         }
         let fields = (0..self.domain.fields).map(|field| field.to_string()).collect_vec();
         let statistics = vec![Units { offset: 0.0, scale: 1.0 }; fields.len()];
         let system = System { statistics, ..System::new("random", &self.domain.boundary, &fields) };
-        let mut predictor = Predictor::new(&self.spec, &system, &self.domain.grid)?;
-        predictor.operator.solver.steps = Some(SOLVER_STEPS);
+        let predictor = Predictor::new(&self.device, &self.spec, &system, &self.domain.grid)?;
         let mut model = Model::untrained(self.spec.clone(), vec![system]);
         model.initialise(&predictor, &mut self.random);
         let contexts: Vec<_> =
@@ -155,25 +187,33 @@ impl Bench {
             let examples =
                 contexts.iter().map(|context| Example::new(context, &future, &predictor.scaler, recipe.loss, 0));
             let batches = [Batch { task: 0, examples: examples.try_collect()? }];
-            let mut learner = Learner::new(model, vec![predictor], &recipe)?;
+            let mut learner = Learner::new(&self.device, State::new(model, vec![predictor], &recipe)?, &recipe)?;
             let diverged =
                 || Error::Invalid("the loss is not finite on random values, so there is no update to time".into());
             return self.milliseconds(|| learner.step(&batches, 1e-6)?.ok_or_else(diverged));
         }
-        let weights = predictor.bind(&model)?;
-        match job {
-            Job::Discover => self.milliseconds(|| predictor.discover(&weights, &contexts)),
-            _ => self.milliseconds(|| Rollout::new(&predictor, &weights, contexts.clone(), true).advance()),
-        }
+        let mut rollout = predictor.rollout(&model)?;
+        self.milliseconds(|| {
+            if job == Job::Discover {
+                return rollout.discover(&contexts).map(drop);
+            }
+            rollout.start(contexts.clone(), true);
+            all_finite(rollout.advance()?.1).map(drop)
+        })
     }
 
     /// Each kernel's name, microseconds and work.
     fn kernels(&mut self, with_gradients: bool) -> Result<Vec<(String, f64, u64)>> {
-        let (operator, network, len) = (self.operator()?, self.spec.operator(&self.domain)?, self.domain.state_len());
+        if let Device::Cuda(_) = self.device {
+            return Err(Error::Invalid(
+                "--kernels times the CPU's kernels; on a GPU, run this under Nsight Systems".into(),
+            ));
+        }
+        let (([u, theta], learned), network, len) =
+            (self.inputs(1)?, self.spec.operator(&self.domain)?, self.domain.state_len());
         let (Lowered { plan, .. }, sums) =
-            if with_gradients { OperatorAdjoint::lower(network)? } else { (Lowered::new(network.network)?, 0) };
-        let (theta, u, program, weights) =
-            (operator.random_theta(0), self.normal(len)?, Compiled::new(&plan)?.program, operator.learned()?);
+            if with_gradients { Lowered::adjoint(network)? } else { (Lowered::new(network.network)?, 0) };
+        let (program, weights) = (Compiled::new(&plan)?.program, learned.iter().map(Vec::as_slice).collect_vec());
         let (mut du, mut gradient, mut sums, mut workspace) =
             (zeros(len)?, zeros(len)?, zeros(sums)?, program.workspace()?);
         let runs = self.repeat(|| {

@@ -9,14 +9,14 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::Report;
-use super::options::{Common, Device, Shape};
+use super::options::{Common, Shape};
 use super::print::{metric, notice, table};
-use crate::backend::cpu::{self, Isa};
+use super::target::{self, Built, Target};
 use crate::files::{Context, write_atomically};
-use crate::graph::describe;
 use crate::graph::weights::{Depends, Layout};
+use crate::graph::{Differentiate, describe};
 use crate::lang::{Discovery, OperatorNetwork, Settings};
-use crate::model::{Compiled, Lowered, Part};
+use crate::model::{Lowered, Part, all_gradients};
 use crate::text::{count, grouped};
 use crate::{Error, Result};
 
@@ -25,7 +25,13 @@ pub struct Args {
     /// A file, or the name of a shipped spec
     spec: PathBuf,
     #[arg(long, value_enum, default_value = "cpu")]
-    target: Device,
+    target: Target,
+    /// The GPU architecture, for --target cuda
+    #[arg(long, default_value = "sm_90", value_parser = architecture)]
+    arch: String,
+    /// Build, show and emit the network with its backward pass
+    #[arg(long)]
+    gradients: bool,
     /// The network to build, show in full and emit
     #[arg(long, value_enum, default_value = "operator")]
     network: Part,
@@ -39,7 +45,12 @@ pub struct Args {
     shape: Shape,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+fn architecture(text: &str) -> Result<String, &'static str> {
+    let is_valid = text.strip_prefix("sm_").is_some_and(|number| number.chars().all(|c| c.is_ascii_alphanumeric()));
+    if is_valid { Ok(text.into()) } else { Err("write it as sm_80 or sm_90") }
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Emit {
     /// The slices of θ, as JSON
     Layout,
@@ -47,12 +58,17 @@ enum Emit {
     Graph,
     /// The same for Graphviz
     Dot,
-    /// Each kernel's C
+    /// Each kernel's C or CUDA
     Source,
+    /// What NVRTC makes of the CUDA
+    Ptx,
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    args.target.require()?;
+    let needs_ptx = args.emit.contains(&Emit::Ptx);
+    if needs_ptx && args.target != Target::Cuda {
+        return Err(Error::Invalid("--emit ptx needs --target cuda".into()));
+    }
     let (start, spec, domain) = (Instant::now(), common.spec(&args.spec)?, args.shape.domain()?);
     let (operator, discovery) = match spec.networks(&domain) {
         // The operator is of use alone, on grids that are too small or too odd for the hypernetwork.
@@ -67,14 +83,22 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         networks => networks?,
     };
     let OperatorNetwork { network, layout, settings: Settings { solver, .. } } = operator;
-    let mut parts = vec![(Part::Operator, Lowered::new(network)?)];
-    if let Some(Discovery { hypernetwork, head, .. }) = discovery {
-        parts.extend([(Part::Hypernetwork, Lowered::new(hypernetwork)?), (Part::Head, Lowered::new(head)?)]);
-    }
+    let others = discovery
+        .into_iter()
+        .flat_map(|Discovery { hypernetwork, head, .. }| [(Part::Hypernetwork, hypernetwork), (Part::Head, head)]);
+    let parts = [(Part::Operator, network)].into_iter().chain(others).map(|(part, network)| {
+        let gradients = (args.gradients && part == args.network).then(|| all_gradients(&network, layout.len()).0);
+        let gradients = gradients.map(|all| Differentiate { argument: part != Part::Hypernetwork, ..all });
+        Ok((part, Lowered::with_gradients(network, gradients)?))
+    });
+    let parts = parts.collect::<Result<Vec<_>>>()?;
     let Some((_, shown)) = parts.iter().find(|(part, _)| *part == args.network) else {
         return Err(Error::Invalid(format!("{} has no {}", spec.name(), args.network.name())));
     };
-    let (program, isa) = (Compiled::new(&shown.plan)?.program, Isa::chosen()?);
+    let built = match args.target {
+        Target::Cpu => target::for_cpu(args.network, &shown.plan, !args.emit.is_empty() || args.out.is_some())?,
+        Target::Cuda => target::for_cuda(args.network, &shown.plan, &args.arch, needs_ptx)?,
+    };
     let seconds = start.elapsed().as_secs_f64();
 
     let learned: usize = parts.iter().map(|(_, lowered)| lowered.network.learned()).sum();
@@ -97,8 +121,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         grouped(learned),
         solver.method.name
     );
-    let (built, cached) = (count(program.built, "kernel"), program.distinct - program.built);
-    _ = writeln!(text, "built {built} for {} and found {cached} in the cache, in {seconds:.2} s", isa.name());
+    _ = writeln!(text, "{}, in {seconds:.2} s", built.text);
 
     let networks = parts.iter().map(|(part, Lowered { network, plan })| {
         let figures = json!({"learned": network.learned(), "flops": plan.flops(), "kernels": plan.kernels.len(), "workspace_bytes": 4 * plan.workspace});
@@ -107,12 +130,14 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let operator = &parts[0].1.plan;
     let mut json = json!({
         "theta": layout.len(), "learned": learned, "flops": operator.flops(), "kernels": operator.kernels.len(),
-        "layout": layout, "networks": serde_json::Map::from_iter(networks), "built": program.built, "seconds": seconds,
+        "layout": layout, "networks": serde_json::Map::from_iter(networks), "seconds": seconds,
     });
 
-    let everything = [Emit::Layout, Emit::Graph, Emit::Dot, Emit::Source];
+    built.json.iter().for_each(|(key, value)| json[key] = value.clone());
+
+    let everything = [Emit::Layout, Emit::Graph, Emit::Dot, Emit::Source, Emit::Ptx];
     let kinds = if args.emit.is_empty() && args.out.is_some() { &everything[..] } else { &args.emit };
-    let files = kinds.iter().flat_map(|&kind| emit(kind, args.network, shown, &layout, isa)).collect_vec();
+    let files = kinds.iter().flat_map(|&kind| emit(kind, args.network, shown, &layout, &built)).collect_vec();
     if let Some(folder) = &args.out {
         for (name, content) in &files {
             let path = folder.join(name);
@@ -159,24 +184,16 @@ fn details(Lowered { network, plan }: &Lowered, layout: &Layout) -> String {
 fn emit(
     kind: Emit,
     part: Part,
-    Lowered { network, plan }: &Lowered,
+    Lowered { network, .. }: &Lowered,
     layout: &Layout,
-    isa: Isa,
+    built: &Built,
 ) -> Vec<(String, String)> {
     let part = part.name();
     match kind {
         Emit::Layout => vec![("layout.json".into(), format!("{:#}\n", json!(layout)))],
         Emit::Graph => vec![(format!("{part}.graph"), describe::listing(&network.graph))],
         Emit::Dot => vec![(format!("{part}.dot"), describe::dot(&network.graph, part))],
-        Emit::Source => {
-            // Names are identifiers joined by dots, so they cannot end a comment.
-            let source =
-                |kernel| format!("// {}\n{}", describe::formula(plan, kernel), cpu::emit(plan, kernel, isa).text);
-            plan.kernels
-                .iter()
-                .enumerate()
-                .map(|(index, kernel)| (format!("{part}_{index:03}.c"), source(kernel)))
-                .collect()
-        }
+        Emit::Source => built.sources.clone(),
+        Emit::Ptx => built.ptx.clone(),
     }
 }

@@ -46,7 +46,7 @@ const METRICS: [(&str, Metric); 3] =
     [("nrmse", |field| field.nrmse), ("vrmse", |field| field.vrmse), ("persistence", |field| field.persistence)];
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    let sets = open_all(&args.data)?;
+    let (device, sets) = (common.device()?, open_all(&args.data)?);
     let model = common.model_for(&args.model, &sets.iter().map(|set| &set.files[0]).collect_vec(), &[])?;
     let horizons = args.horizons.iter().map(|&ahead| ahead.max(1)).sorted().dedup().collect_vec();
     let theta = match (args.swap_theta, args.discover_once) {
@@ -58,7 +58,8 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     for set in &sets {
         let matched = matching::find(&model.systems, args.system.as_deref(), &set.files[0], &[])?;
         matched.notices.iter().for_each(print::notice);
-        let evaluation = Evaluation::new(&model, &matched, set, args.split, args.windows.map(|most| most as usize))?;
+        let evaluation =
+            Evaluation::new(&device, &model, &matched, set, args.split, args.windows.map(|most| most as usize))?;
         if evaluation.trained_on > 0 {
             print::notice(format!("the model trained on {} of these trajectories", evaluation.trained_on));
         }

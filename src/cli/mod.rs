@@ -11,6 +11,7 @@ mod options;
 mod predict;
 mod print;
 mod simulate;
+mod target;
 mod train;
 
 use std::io::Write;
@@ -90,7 +91,6 @@ pub fn main() -> ExitCode {
 }
 
 fn run(command: Command, common: &Common) -> Result<Report> {
-    common.device.require()?;
     match command {
         Command::Check(args) => check::run(args, common),
         Command::Compile(args) => compile::run(args, common),

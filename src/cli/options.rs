@@ -5,6 +5,8 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::print;
+use crate::backend::Device;
+use crate::backend::cuda::Gpu;
 use crate::data::Dataset;
 use crate::data::corpus::{self, Set};
 use crate::domain::{Boundary, Domain};
@@ -20,8 +22,12 @@ pub struct Common {
     /// Give a parameter of the spec another value
     #[arg(long = "set", value_name = "NAME=VALUE", global = true, value_parser = assignment)]
     pub settings: Vec<(String, String)>,
-    #[arg(long, global = true, value_enum, default_value = "cpu")]
-    pub device: Device,
+    /// `cpu`, `cuda`, `cuda:N` for one of several GPUs, or `cuda-emulated` to run the CUDA kernels on the host
+    #[arg(long, global = true, default_value = "cpu", value_parser = device)]
+    device: DeviceName,
+    /// Let cuBLAS round to TF32: faster, with errors of about 1e-3 in θ
+    #[arg(long, global = true)]
+    tf32: bool,
     /// [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
@@ -33,18 +39,23 @@ pub struct Common {
     pub json: bool,
 }
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Device {
+#[derive(Clone, Copy)]
+enum DeviceName {
     Cpu,
-    Cuda,
+    Cuda(usize),
+    Emulated,
 }
 
-impl Device {
-    pub fn require(self) -> Result<()> {
-        match self {
-            Device::Cpu => Ok(()),
-            Device::Cuda => Err(Error::Invalid("this discoc has no CUDA back end; use `cpu`".into())),
-        }
+fn device(text: &str) -> Result<DeviceName, &'static str> {
+    match &*text.to_lowercase() {
+        "cpu" => Ok(DeviceName::Cpu),
+        "cuda" => Ok(DeviceName::Cuda(0)),
+        "cuda-emulated" => Ok(DeviceName::Emulated),
+        other => other
+            .strip_prefix("cuda:")
+            .and_then(|number| number.parse().ok())
+            .map(DeviceName::Cuda)
+            .ok_or("use cpu, cuda, cuda:N or cuda-emulated"),
     }
 }
 
@@ -60,6 +71,15 @@ impl Common {
             .stack_size(16 << 20)
             .build();
         pool.map_err(|fault| Error::Limit(format!("cannot start threads: {fault}")))?.install(work)
+    }
+
+    pub fn device(&self) -> Result<Device> {
+        match self.device {
+            DeviceName::Cuda(number) => Gpu::open(number, self.tf32).map(Device::Cuda),
+            _ if self.tf32 => Err(Error::Invalid("--tf32 needs --device cuda".into())),
+            DeviceName::Cpu => Ok(Device::Cpu),
+            DeviceName::Emulated => Gpu::emulated().map(Device::Cuda),
+        }
     }
 
     pub fn apply_to(&self, spec: Spec) -> Result<Spec> {

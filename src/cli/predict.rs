@@ -43,13 +43,13 @@ pub struct Args {
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
     keep_inputs(&args.out, &[&args.model, &args.data])?;
-    let data = open(&args.data)?;
+    let (device, data) = (&common.device()?, open(&args.data)?);
     let model = common.model_for(&args.model, &[&data], &args.fields)?;
     let matched = matching::find(&model.systems, args.system.as_deref(), &data, &args.fields)?;
     matched.notices.iter().for_each(print::notice);
     let trajectories = Indices::of(args.trajectories.as_ref(), data.trajectories(), "trajectory")?;
     let (steps, rediscover) = (args.steps as usize, !args.discover_once);
-    let request = Request { trajectories: &trajectories, start: args.start, steps, rediscover, out: &args.out };
+    let request = Request { device, trajectories: &trajectories, start: args.start, steps, rediscover, out: &args.out };
     let bar = print::progress(trajectories.len() * steps);
     let Outcome { first_frame, steps: solver, errors, unscored } =
         forecast(&model, &matched, &data, &request, |frames| bar.inc(frames as u64))?;

@@ -57,8 +57,9 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     };
     crate::train::Recipe::default().with_flags(&args.flags)?;
     let (began, spec, sets) = (Instant::now(), common.spec(&args.spec)?, open_all(&args.data)?);
-    let (from, stop) = (args.from.as_deref(), stop_on_signal()?);
-    let request = Request { spec, flags: &args.flags, seed: common.seed, from, out: &args.out, existing, began, stop };
+    let (from, device, stop) = (args.from.as_deref(), &common.device()?, stop_on_signal()?);
+    let request =
+        Request { device, spec, flags: &args.flags, seed: common.seed, from, out: &args.out, existing, began, stop };
     let summary = train(&request, sets, &mut shown())?;
     if summary.interrupted {
         let saved = format!("stopped and saved after step {}: add --resume to continue", grouped(summary.steps));

@@ -174,6 +174,11 @@ impl Plan {
         self.kernels.iter().position(|kernel| kernel.writes().any(is_result)).map_or(0, |last| last + 1)
     }
 
+    /// Whether a kernel adds its result to the sums.
+    pub fn accumulates(&self, kernel: &Kernel) -> bool {
+        kernel.result.iter().any(|store| matches!(self.tensors[store.to].place, Place::Sum { .. }))
+    }
+
     pub fn result_len(&self) -> usize {
         let result = self.tensors.iter().find(|tensor| tensor.place == Place::Output(Port::whole(super::RESULT)));
         result.map_or(0, |tensor| tensor.shape.len())

@@ -4,7 +4,7 @@ use super::describe::formula;
 use super::plan::{Place, Plan};
 use crate::Spec;
 use crate::lang::Network;
-use crate::model::{Lowered, OperatorAdjoint};
+use crate::model::Lowered;
 use crate::testing::{domain, spec};
 
 fn kernels(plan: &Plan) -> String {
@@ -56,7 +56,7 @@ fn the_papers_fusion_plans() {
 fn backward_kernels_fuse_as_forward_ones_do() {
     let text = "operator(u) { u |> conv(8) as lift |> group_norm(4) |> gelu |> conv(fields) as project }";
     let (Lowered { plan, .. }, _) =
-        OperatorAdjoint::lower(spec(text).operator(&domain(&[32, 32], 2, "pw")).unwrap()).unwrap();
+        Lowered::adjoint(spec(text).operator(&domain(&[32, 32], 2, "pw")).unwrap()).unwrap();
     insta::assert_snapshot!(kernels(&plan));
 }
 

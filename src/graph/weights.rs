@@ -1,7 +1,8 @@
 //! The weights that a network declares: slices of θ, and tensors that a model stores.
 
 use itertools::Itertools;
-use rand::{Rng, RngExt};
+use rand::rngs::ChaCha8Rng;
+use rand::{Rng, RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use serde::Serialize;
 
@@ -56,6 +57,12 @@ pub struct Layout(pub Vec<Slice>);
 impl Layout {
     pub fn len(&self) -> usize {
         self.0.last().map_or(0, |slice| slice.range().end)
+    }
+
+    pub fn random_theta(&self, seed: u64) -> Vec<f32> {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let bounds = self.0.iter().flat_map(|slice| slice.range().map(|_| slice.bound));
+        bounds.map(|bound| bound * random.random_range(-1.0..1.0)).collect()
     }
 
     /// Why a flat θ of `len` values does not fit, if it does not.

@@ -52,6 +52,8 @@ pub struct Spec {
     pub(super) is_stored: bool,
     /// Whether `drop_path` drops.
     pub(super) is_training: bool,
+    /// Takes the place of the solver's `steps`.
+    pub(super) solver_steps: Option<usize>,
 }
 
 #[derive(Debug)]
@@ -119,7 +121,14 @@ impl Spec {
     fn new(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Spec> {
         let modules = Modules::load(root, finder, kept).map_err(Error::Spec)?;
         let (files, is_stored) = (modules.files.clone(), !kept.is_empty());
-        Ok(Spec { files, modules: Arc::new(modules), overrides: BTreeMap::new(), is_stored, is_training: false })
+        Ok(Spec {
+            files,
+            modules: Arc::new(modules),
+            overrides: BTreeMap::new(),
+            is_stored,
+            is_training: false,
+            solver_steps: None,
+        })
     }
 
     /// Gives a parameter another value, as `--set name=value` does.
@@ -139,6 +148,10 @@ impl Spec {
         let value = parse::expression(span.file, &line.text, span.end + 1).map_err(|fault| spec.error(vec![fault]))?;
         spec.overrides.insert(name.into(), Arc::new(Override { text, value }));
         Ok(spec)
+    }
+
+    pub(crate) fn with_solver_steps(&self, steps: usize) -> Spec {
+        Spec { solver_steps: Some(steps), ..self.clone() }
     }
 
     pub(crate) fn in_training(&self) -> Spec {

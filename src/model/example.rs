@@ -1,6 +1,6 @@
 //! A window of frames as training sees it, and its loss.
 
-use itertools::{Itertools, izip};
+use itertools::izip;
 use serde::{Deserialize, Serialize};
 
 use super::Scaler;
@@ -38,8 +38,6 @@ impl Example {
     /// `context` is `[field, frame, grid..]` and each of `future` is a frame, all in physical units.
     pub fn new(context: &[f32], future: &[Vec<f32>], scaler: &Scaler, loss: Loss, seed: u64) -> Result<Example> {
         let (scaling, &Scaler { fields, cells, .. }) = (scaler.of(context), scaler);
-        let last =
-            context.chunks(context.len() / fields).map(|field| &field[field.len() - cells..]).collect_vec().concat();
         let weight = |(field, outer, own): (&[f32], &Units, &Units)| {
             let deviation = Units::of(field).scale;
             // Measured against itself, a constant field's error would swamp all others.
@@ -58,7 +56,7 @@ impl Example {
         };
         Ok(Example {
             context: convert(context, &scaling.context, Units::standardise)?,
-            start: convert(&last, &scaling.state, Units::standardise)?,
+            start: convert(&scaler.last_frame(context), &scaling.state, Units::standardise)?,
             targets: future.iter().map(target).collect::<Result<_>>()?,
             seed,
         })

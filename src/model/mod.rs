@@ -1,24 +1,26 @@
 //! The three networks joined into a model: its weights, its file, and its predictions. Knows no data layouts.
 
-mod adjoint;
-mod backprop;
-mod compiled;
+pub mod cpu;
+pub mod cuda;
+pub mod engine;
 mod example;
 mod history;
 pub mod import;
+mod lowered;
 mod operator;
 mod predictor;
 pub mod scaling;
 mod store;
 mod system;
+#[cfg(feature = "luminal-cuda")]
+pub mod unfused;
 
-pub use adjoint::OperatorAdjoint;
-pub use backprop::{Backprop, Offsets, Recompute};
-pub use compiled::{Compiled, Lowered};
 pub use example::{Example, Loss};
 pub use history::{History, Seen};
-pub use operator::{CompiledOperator, Operator};
-pub use predictor::{Bound, Predictor, Rollout, Scaler};
+pub use lowered::{Lowered, Offsets, Recompute, all_gradients};
+pub use operator::Operator;
+pub use predictor::{Bound, Predictor, Rollout};
+pub use scaling::Scaler;
 pub use store::{BEST, LATEST};
 pub use system::{Field, System};
 

@@ -1,72 +1,22 @@
-//! The compiled operator: du/dt, and a step from one frame to the next.
+//! The operator, as the library's users have it.
 
 use itertools::Itertools;
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
 
-use super::compiled::{Compiled, Lowered, Pool, for_each_sample};
-use crate::backend::{Sample, Shared, zeros};
+use super::cpu::{CompiledOperator, for_each_sample};
+use crate::backend::zeros;
 use crate::domain::Domain;
-use crate::graph::weights::{Layout, Slice, Weight};
-use crate::graph::{CLOCK, RESULT, THETA};
-use crate::lang::{OperatorNetwork, Settings, Spec};
-use crate::solver::{self, Stages, Steps};
+use crate::graph::weights::{Slice, Weight};
+use crate::lang::Spec;
+use crate::solver::Steps;
 use crate::text::suggest;
 use crate::{Error, Result};
-
-/// The operator's kernels and solver. Its learned weights, if any, are the caller's.
-pub struct CompiledOperator {
-    pub kernels: Compiled,
-    pub layout: Layout,
-    pub solver: solver::Settings,
-    pub declared: Vec<Weight>,
-    pub state_len: usize,
-    stages: Pool<Stages>,
-}
-
-impl CompiledOperator {
-    pub fn new(operator: OperatorNetwork) -> Result<CompiledOperator> {
-        let OperatorNetwork { network, layout, settings: Settings { solver, .. } } = operator;
-        let state_len = network.output().len();
-        let Lowered { network, plan } = Lowered::new(network)?;
-        let kernels = Compiled::new(&plan)?;
-        Ok(CompiledOperator { kernels, layout, solver, declared: network.weights, state_len, stages: Pool::default() })
-    }
-
-    pub fn rate(
-        &self,
-        t: f64,
-        u: &[f32],
-        theta: &[f32],
-        learned: &[&[f32]],
-        du: &mut [f32],
-        threaded: bool,
-    ) -> Result<()> {
-        let clock = [t as f32];
-        let sample = Sample::new(u).reading(THETA, theta).reading(CLOCK, &clock).writing(RESULT, du);
-        self.kernels.run(sample, &mut Shared::weights(learned), threaded)
-    }
-
-    /// Advances to t = 1. `on_step` is as for [`solver::advance`].
-    pub fn advance(
-        &self,
-        u: &mut [f32],
-        (theta, learned): (&[f32], &[&[f32]]),
-        threaded: bool,
-        on_step: impl FnMut(f64, f64, &[f32]),
-    ) -> Result<Steps> {
-        let rate = |t: f64, u: &[f32], du: &mut [f32]| self.rate(t, u, theta, learned, du, threaded);
-        let mut stages = self.stages.lend(|| Stages::new(self.solver.method, self.state_len))?;
-        solver::advance(&self.solver, &mut stages, u, rate, on_step)
-    }
-}
 
 /// A spec's operator, compiled for one [`Domain`].
 ///
 /// A state is `[field, grid..]`, row-major. A batch is states end to end, with one θ for each or
 /// one for all. A sample's result never depends on its batch or on the number of threads.
 pub struct Operator {
-    pub(crate) compiled: CompiledOperator,
+    compiled: CompiledOperator,
     learned: Vec<Option<Vec<f32>>>,
 }
 
@@ -91,9 +41,7 @@ impl Operator {
 
     /// A θ with each weight uniform within 1/sqrt(fan-in).
     pub fn random_theta(&self, seed: u64) -> Vec<f32> {
-        let mut random = ChaCha8Rng::seed_from_u64(seed);
-        let bounds = self.layout().iter().flat_map(|slice| slice.range().map(|_| slice.bound));
-        bounds.map(|bound| bound * random.random_range(-1.0..1.0)).collect()
+        self.compiled.layout.random_theta(seed)
     }
 
     /// Gives the values of a layer that the spec marks `weights: learned`.
@@ -133,7 +81,7 @@ impl Operator {
         })
     }
 
-    pub(crate) fn learned(&self) -> Result<Vec<&[f32]>> {
+    fn learned(&self) -> Result<Vec<&[f32]>> {
         let missing = |weight: &Weight| {
             Error::Invalid(format!("the operator needs learned weights `{}` of shape {:?}", weight.name, weight.shape))
         };
@@ -145,7 +93,7 @@ impl Operator {
     }
 
     /// Each sample's θ.
-    pub(crate) fn thetas<'a>(&self, theta: &'a [f32], u: &[f32]) -> Result<Vec<&'a [f32]>> {
+    fn thetas<'a>(&self, theta: &'a [f32], u: &[f32]) -> Result<Vec<&'a [f32]>> {
         let (state_len, len) = (self.compiled.state_len, self.theta_len());
         if !u.len().is_multiple_of(state_len) {
             return Err(Error::Invalid(format!(

@@ -1,49 +1,28 @@
-//! A spec compiled for one system and grid: context to θ to next frame.
+//! A spec compiled for one system and grid: context to θ to next frame, in physical units.
+
+use std::ops::Range;
 
 use itertools::{Itertools, izip};
+use rayon::prelude::*;
 
-use super::compiled::{Compiled, Lowered, for_each_sample};
-use super::scaling::{Per, Rule, Scaling, Units, convert};
-use super::{CompiledOperator, Model, Part, System};
-use crate::backend::cpu::Pass;
-use crate::backend::{Sample, Shared, zeros};
+use super::engine::{Engine, Session, engine};
+use super::scaling::{Per, Scaler, Units, convert};
+use super::{Lowered, Model, Offsets, Part, System};
+use crate::backend::Device;
 use crate::domain::Domain;
-use crate::graph::RESULT;
 use crate::graph::weights::Weight;
-use crate::lang::{Discovery, Spec};
-use crate::solver::Steps;
+use crate::lang::Spec;
+use crate::solver::{Outcome, is_finite};
 use crate::{Error, Result};
 
 pub struct Predictor {
     pub domain: Domain,
     /// The frames that a prediction starts from.
     pub context: usize,
-    pub operator: CompiledOperator,
     pub scaler: Scaler,
-    discovery: Option<CompiledDiscovery>,
+    engine: Box<dyn Engine>,
     /// Each part's weights, with their keys in a model.
     declared: [Vec<(String, Weight)>; 3],
-}
-
-/// A spec's rule for scaling, with all that it needs to know of a system.
-#[derive(Clone)]
-pub struct Scaler {
-    rule: Rule,
-    pub fields: usize,
-    pub cells: usize,
-    dataset: Vec<Units>,
-}
-
-impl Scaler {
-    pub fn of(&self, context: &[f32]) -> Scaling {
-        self.rule.apply(context, self.fields, self.cells, &self.dataset)
-    }
-}
-
-struct CompiledDiscovery {
-    hypernetwork: Compiled,
-    token_len: usize,
-    head: Compiled,
 }
 
 /// A model's weights, for each part in the order that its program takes them.
@@ -58,7 +37,7 @@ impl<'a> std::ops::Index<Part> for Bound<'a> {
 }
 
 impl Predictor {
-    pub fn new(spec: &Spec, system: &System, grid: &[usize]) -> Result<Predictor> {
+    pub fn new(device: &Device, spec: &Spec, system: &System, grid: &[usize]) -> Result<Predictor> {
         let domain = system.domain(grid)?;
         let (operator, discovery) = spec.networks(&domain)?;
         if discovery.is_none() && operator.layout.len() > 0 {
@@ -82,22 +61,14 @@ impl Predictor {
             weights.iter().map(|weight| (system.key(part, weight), weight.clone())).collect_vec()
         };
         let mut declared = [keyed(Part::Operator, &operator.network.weights), vec![], vec![]];
-        let context = discovery.as_ref().map_or(1, |discovery| discovery.context);
-        let discovery = discovery.map(|Discovery { hypernetwork, head, .. }| {
-            declared[Part::Hypernetwork as usize] = keyed(Part::Hypernetwork, &hypernetwork.weights);
-            declared[Part::Head as usize] = keyed(Part::Head, &head.weights);
-            let token_len = hypernetwork.output().len();
-            let [hypernetwork, head] = [hypernetwork, head].map(|network| Compiled::new(&Lowered::new(network)?.plan));
-            Ok::<_, Error>(CompiledDiscovery { hypernetwork: hypernetwork?, token_len, head: head? })
-        });
-        Ok(Predictor {
-            domain,
-            context,
-            scaler,
-            discovery: discovery.transpose()?,
-            operator: CompiledOperator::new(operator)?,
-            declared,
-        })
+        let (context, mut stages) = (discovery.as_ref().map_or(1, |discovery| discovery.context), vec![]);
+        for (part, network) in
+            discovery.into_iter().flat_map(|found| [(Part::Hypernetwork, found.hypernetwork), (Part::Head, found.head)])
+        {
+            declared[part as usize] = keyed(part, &network.weights);
+            stages.push((part, Lowered::new(network)?));
+        }
+        Ok(Predictor { engine: engine(device, operator, stages)?, domain, context, scaler, declared })
     }
 
     pub fn declared_by(&self, part: Part) -> &[(String, Weight)] {
@@ -108,6 +79,11 @@ impl Predictor {
         self.declared.iter().flatten()
     }
 
+    /// The places of the operator's learned weights in the gradient.
+    pub fn learned_places(&self, offsets: &Offsets) -> Vec<Range<usize>> {
+        self.declared_by(Part::Operator).iter().map(|(key, weight)| offsets[key]..offsets[key] + weight.len()).collect()
+    }
+
     pub fn bind<'a>(&self, model: &'a Model) -> Result<Bound<'a>> {
         let [operator, hypernetwork, head] = self
             .declared
@@ -116,39 +92,24 @@ impl Predictor {
         Ok(Bound([operator?, hypernetwork?, head?]))
     }
 
-    /// θ for each context, which is `[field, frame, grid..]` in physical units.
-    pub fn discover(&self, weights: &Bound, contexts: &[Vec<f32>]) -> Result<Vec<Vec<f32>>> {
-        let mut thetas: Vec<Vec<f32>> = contexts.iter().map(|_| zeros(self.operator.layout.len())).try_collect()?;
-        let Some(discovery) = &self.discovery else { return Ok(thetas) };
-        let tokens = for_each_sample(contexts, |_, context, threaded| {
-            let standard = convert(context, &self.scaler.of(context).context, Units::standardise)?;
-            let mut token = zeros(discovery.token_len)?;
-            let sample = Sample::new(&standard).writing(RESULT, &mut token);
-            discovery.hypernetwork.run(sample, &mut Shared::weights(&weights[Part::Hypernetwork]), threaded)?;
-            Ok(token)
-        })?;
-        let mut workspaces = discovery.head.workspaces(tokens.len())?;
-        let samples = izip!(&tokens, &mut thetas, &mut workspaces);
-        let samples =
-            samples.map(|(token, theta, workspace)| (Sample::new(token).writing(RESULT, theta), &mut **workspace));
-        discovery.head.program.run_together(Pass::Both, samples, &mut Shared::weights(&weights[Part::Head]), true)?;
-        Ok(thetas)
+    /// Puts a model's weights on the device.
+    pub fn rollout<'a>(&'a self, model: &'a Model) -> Result<Rollout<'a>> {
+        Ok(Rollout {
+            predictor: self,
+            session: self.engine.session(self.bind(model)?)?,
+            contexts: vec![],
+            units: vec![],
+            rediscover: true,
+        })
     }
 
     /// How many samples to roll out together.
     pub fn batch_len(&self) -> usize {
-        let fitting = (1 << 22) / (self.context * self.domain.state_len());
-        fitting.clamp(1, 4) * rayon::current_num_threads()
-    }
-
-    /// The last frame of a context.
-    pub fn last_frame(&self, context: &[f32]) -> Vec<f32> {
-        let cells = self.domain.cells();
-        context.chunks(self.context * cells).map(|field| &field[field.len() - cells..]).collect_vec().concat()
+        self.engine.batch_len(self.context * self.domain.state_len())
     }
 
     /// Drops the first frame of a context, and appends `frame`.
-    pub fn slide(&self, context: &mut [f32], frame: &[f32]) {
+    fn slide(&self, context: &mut [f32], frame: &[f32]) {
         let cells = self.domain.cells();
         for (field, newest) in context.chunks_mut(self.context * cells).zip(frame.chunks(cells)) {
             field.copy_within(cells.., 0);
@@ -160,58 +121,56 @@ impl Predictor {
 /// Predicts frame after frame for a batch of contexts, each prediction joining its context.
 pub struct Rollout<'a> {
     predictor: &'a Predictor,
-    weights: &'a Bound<'a>,
+    pub session: Box<dyn Session + 'a>,
     contexts: Vec<Vec<f32>>,
+    /// Those that each sample's θ works in. Empty until it is discovered.
+    units: Vec<Vec<Units>>,
     rediscover: bool,
-    /// Each sample's θ, and the units that it works in.
-    discovered: Vec<(Vec<f32>, Vec<Units>)>,
 }
 
-impl<'a> Rollout<'a> {
-    /// Without `rediscover`, the first θ and its scaling serve for all frames: one fixed operator.
-    pub fn new(predictor: &'a Predictor, weights: &'a Bound, contexts: Vec<Vec<f32>>, rediscover: bool) -> Rollout<'a> {
-        Rollout { predictor, weights, contexts, rediscover, discovered: vec![] }
+impl Rollout<'_> {
+    /// Each context is `[field, frame, grid..]`. Without `rediscover`, the first θ and its scaling serve for all frames.
+    pub fn start(&mut self, contexts: Vec<Vec<f32>>, rediscover: bool) {
+        (self.contexts, self.units, self.rediscover) = (contexts, vec![], rediscover);
+    }
+
+    /// Gives the units of each context's state.
+    pub fn discover(&mut self, contexts: &[Vec<f32>]) -> Result<Vec<Vec<Units>>> {
+        let scaler = &self.predictor.scaler;
+        let standardised = contexts.par_iter().map(|context| {
+            let scaling = scaler.of(context);
+            Ok((convert(context, &scaling.context, Units::standardise)?, scaling.state))
+        });
+        let (standard, units): (Vec<_>, _) = standardised.collect::<Result<_>>()?;
+        self.session.discover(&standard).map(|()| units)
     }
 
     /// Keeps the θ of other contexts for all frames, to show how much θ matters.
-    pub fn with_theta_of(mut self, donors: &[Vec<f32>]) -> Result<Rollout<'a>> {
-        let units = self.contexts.iter().map(|context| self.predictor.scaler.of(context).state);
-        self.discovered = self.predictor.discover(self.weights, donors)?.into_iter().zip(units).collect();
-        Ok(Rollout { rediscover: false, ..self })
+    pub fn take_theta_of(&mut self, donors: &[Vec<f32>]) -> Result<()> {
+        (self.units, self.rediscover) =
+            (self.contexts.iter().map(|context| self.predictor.scaler.of(context).state).collect(), false);
+        self.discover(donors).map(drop)
     }
 
-    /// Each sample's next frame, in physical units.
-    pub fn advance(&mut self) -> Result<Vec<(Vec<f32>, Steps)>> {
-        let Rollout { predictor, weights, .. } = *self;
-        if self.rediscover || self.discovered.is_empty() {
-            let units = self.contexts.iter().map(|context| predictor.scaler.of(context).state);
-            self.discovered = predictor.discover(weights, &self.contexts)?.into_iter().zip(units).collect();
+    /// Each sample's next frame. Once a sample has failed, all its frames are infinite.
+    pub fn advance(&mut self) -> Result<(Vec<Vec<f32>>, Vec<Outcome>)> {
+        let (predictor, mut contexts) = (self.predictor, std::mem::take(&mut self.contexts));
+        if self.rediscover || self.units.is_empty() {
+            self.units = self.discover(&contexts)?;
         }
-        let frames = for_each_sample(
-            self.contexts.iter().zip(&self.discovered),
-            |sample, (context, (theta, units)), threaded| {
-                let mut state = convert(&predictor.last_frame(context), units, Units::standardise)?;
-                let steps = predictor.operator.advance(
-                    &mut state,
-                    (theta, &weights[Part::Operator]),
-                    threaded,
-                    |_, _, _| {},
-                )?;
-                let frame = convert(&state, units, Units::restore)?;
-                if crate::solver::is_finite(&frame) {
-                    Ok((frame, steps))
-                } else {
-                    Err(Error::NotFinite { sample, time: 1.0 })
-                }
-            },
-        )?;
-        self.contexts.iter_mut().zip(&frames).for_each(|(context, (frame, _))| predictor.slide(context, frame));
-        Ok(frames)
-    }
-
-    /// Gives up a sample after [`Rollout::advance`] has failed on it. The others are as they were before that call.
-    pub fn remove(&mut self, sample: usize) {
-        self.contexts.remove(sample);
-        self.discovered.remove(sample);
+        let states = izip!(&contexts, &self.units)
+            .map(|(context, units)| convert(&predictor.scaler.last_frame(context), units, Units::standardise));
+        let mut frames: Vec<_> = states.try_collect()?;
+        let mut outcomes = self.session.advance(&mut frames)?;
+        for (frame, outcome, units, context) in izip!(&mut frames, &mut outcomes, &self.units, &mut contexts) {
+            *frame = convert(frame, units, Units::restore)?;
+            *outcome = outcome.and_then(|steps| if is_finite(frame) { Ok(steps) } else { Err(1.0) });
+            if outcome.is_err() {
+                frame.fill(f32::INFINITY);
+            }
+            predictor.slide(context, frame);
+        }
+        self.contexts = contexts;
+        Ok((frames, outcomes))
     }
 }

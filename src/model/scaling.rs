@@ -1,6 +1,6 @@
 //! Standardisation: between physical units and those that the networks see.
 
-use itertools::izip;
+use itertools::{Itertools, izip};
 use serde::{Deserialize, Serialize};
 
 use crate::Result;
@@ -67,11 +67,29 @@ pub struct Rule {
     pub separate: bool,
 }
 
-impl Rule {
-    /// `dataset` has each field's mean and deviation over the training data, if the rule needs them.
-    pub fn apply(self, context: &[f32], fields: usize, cells: usize, dataset: &[Units]) -> Scaling {
+/// A spec's rule, with all that it needs to know of a system.
+#[derive(Clone)]
+pub struct Scaler {
+    pub rule: Rule,
+    pub fields: usize,
+    pub cells: usize,
+    /// Each field's mean and deviation over the training data.
+    pub dataset: Vec<Units>,
+}
+
+impl Scaler {
+    pub fn last_frame(&self, context: &[f32]) -> Vec<f32> {
+        context
+            .chunks(context.len() / self.fields)
+            .map(|field| &field[field.len() - self.cells..])
+            .collect_vec()
+            .concat()
+    }
+
+    pub fn of(&self, context: &[f32]) -> Scaling {
+        let Scaler { rule, fields, cells, ref dataset } = *self;
         let each = context.chunks(context.len() / fields);
-        let measured = match self.per {
+        let measured = match rule.per {
             Per::Dataset => dataset.to_vec(),
             Per::Sample => each.map(Units::of).collect(),
             Per::Field => {
@@ -84,13 +102,13 @@ impl Rule {
                 return Scaling { context, state };
             }
         };
-        let size = |field: &Units| if self.centre { field.scale } else { field.scale.hypot(field.offset) };
+        let size = |field: &Units| if rule.centre { field.scale } else { field.scale.hypot(field.offset) };
         let common = (measured.iter().map(|field| size(field).powi(2)).sum::<f64>() / fields as f64).sqrt();
         let units = measured.iter().map(|field| {
             // A field that never varies has no scale of its own.
-            let scales = [if self.separate { size(field) } else { common }, common, field.offset.abs()];
+            let scales = [if rule.separate { size(field) } else { common }, common, field.offset.abs()];
             let scale = scales.into_iter().find(|&scale| scale > FLOOR * field.offset.abs()).unwrap_or(1.0);
-            Units { offset: if self.centre { field.offset } else { 0.0 }, scale }
+            Units { offset: if rule.centre { field.offset } else { 0.0 }, scale }
         });
         Scaling { context: units.clone().collect(), state: units.collect() }
     }

@@ -8,6 +8,11 @@ use crate::Result;
 const SAFETY: f64 = 0.9;
 const LEAST_GROWTH: f64 = 0.2;
 const MOST_GROWTH: f64 = 10.0;
+/// A step this near the end goes all the way, so that rounding in t leaves no sliver of a last step.
+pub const SLACK: f64 = 1.0 + 1e-4;
+/// For the same control on a GPU.
+pub const CONSTANTS: [(&str, f64); 4] =
+    [("SAFETY", SAFETY), ("LEAST_GROWTH", LEAST_GROWTH), ("MOST_GROWTH", MOST_GROWTH), ("SLACK", SLACK)];
 
 /// The factor from this step's length to the next one's. A step within tolerance never shrinks it.
 pub fn growth(error_ratio: f64, order: usize) -> f64 {

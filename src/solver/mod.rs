@@ -1,7 +1,8 @@
 //! Explicit Runge-Kutta integration of one sample from t = 0 to 1. Knows nothing of the right-hand side.
 
 pub mod adjoint;
-mod control;
+pub mod control;
+pub mod cuda;
 mod stages;
 mod tableau;
 #[cfg(test)]
@@ -37,6 +38,10 @@ impl Default for Settings {
 }
 
 impl Settings {
+    pub fn shortest_step(&self) -> f64 {
+        1.0 / self.fixed_steps().unwrap_or(self.max_steps) as f64
+    }
+
     /// The number of equal steps, unless they are adaptive.
     pub fn fixed_steps(&self) -> Option<usize> {
         self.steps.or(self.method.error.is_empty().then_some(self.max_steps))
@@ -55,6 +60,18 @@ pub struct Steps {
     pub forced: usize,
     /// Calls of the operator.
     pub evaluations: usize,
+}
+
+/// What the solver did for one sample, or the time at which its state stopped being finite.
+pub type Outcome = Result<Steps, f64>;
+
+/// Each sample's steps, or an error for the first that failed.
+pub fn all_finite(outcomes: Vec<Outcome>) -> Result<Vec<Steps>> {
+    outcomes
+        .into_iter()
+        .enumerate()
+        .map(|(sample, outcome)| outcome.map_err(|time| Error::NotFinite { sample, time }))
+        .collect()
 }
 
 impl std::iter::Sum for Steps {
@@ -88,15 +105,14 @@ pub fn advance(
         return Err(not_finite(0.0));
     }
     rate(0.0, u, &mut stages.slopes[0])?;
-    let shortest = 1.0 / fixed.unwrap_or(settings.max_steps) as f64;
+    let shortest = settings.shortest_step();
     let mut wanted = if fixed.is_some() { shortest } else { control::first_step(settings, stages, u, &mut rate)? };
     let mut t = 0.0;
     while t < 1.0 {
-        // The slack keeps rounding in t from leaving a sliver of a last step.
         let (length, remaining) = (wanted.max(shortest), 1.0 - t);
-        let is_last = length * (1.0 + 1e-4) >= remaining;
+        let is_last = length * control::SLACK >= remaining;
         let (h, can_shrink) = if is_last {
-            (remaining, length.min(remaining / (1.0 + 1e-4)) > shortest)
+            (remaining, length.min(remaining / control::SLACK) > shortest)
         } else {
             (length, length > shortest)
         };

@@ -2,6 +2,7 @@
 
 use super::matching::Match;
 use super::score::{Scorer, Scores, Theta, View, Window, recorded_splits, windows};
+use crate::backend::Device;
 use crate::data::corpus::{Set, Split};
 use crate::model::{Model, Predictor};
 use crate::train::Recipe;
@@ -32,6 +33,7 @@ pub struct Evaluation<'a> {
 impl<'a> Evaluation<'a> {
     /// Without `most`, it takes as many windows as training did, and so gives the same figures.
     pub fn new(
+        device: &Device,
         model: &'a Model,
         matched: &'a Match,
         set: &'a Set,
@@ -54,7 +56,7 @@ impl<'a> Evaluation<'a> {
         }
         let (view, predictor) = (
             View { set, fields: &matched.fields },
-            Predictor::new(&model.spec, matched.system, &set.description().grid())?,
+            Predictor::new(device, &model.spec, matched.system, &set.description().grid())?,
         );
         view.require_frames(predictor.context, 1)?;
         let most = most.unwrap_or(history.map_or(Recipe::default().windows, |history| history.settings.windows));
@@ -69,7 +71,10 @@ impl<'a> Evaluation<'a> {
     }
 
     pub fn score(&self, horizons: &[usize], theta: Theta, on_done: impl Fn(usize)) -> Result<Scores> {
-        let weights = &self.predictor.bind(self.model)?;
-        Scorer { predictor: &self.predictor, weights, view: self.view, theta }.score(&self.windows, horizons, on_done)
+        Scorer { predictor: &self.predictor, model: self.model, view: self.view, theta }.score(
+            &self.windows,
+            horizons,
+            on_done,
+        )
     }
 }

@@ -6,13 +6,15 @@ use itertools::Itertools;
 
 use super::matching::Match;
 use super::metrics::{Mean, nrmse};
+use crate::backend::Device;
 use crate::data::{Dataset, WellWriter};
-use crate::model::{Model, Predictor, Rollout};
+use crate::model::{Model, Predictor};
 use crate::solver::Steps;
 use crate::text::count;
 use crate::{Error, Result};
 
 pub struct Request<'a> {
+    pub device: &'a Device,
     pub trajectories: &'a [usize],
     /// The context's first frame.
     pub start: usize,
@@ -39,8 +41,8 @@ pub fn forecast(
     request: &Request,
     on_frames: impl Fn(usize),
 ) -> Result<Outcome> {
-    let predictor = Predictor::new(&model.spec, matched.system, &data.description().grid())?;
-    let (weights, cells) = (predictor.bind(model)?, predictor.domain.cells());
+    let predictor = Predictor::new(request.device, &model.spec, matched.system, &data.description().grid())?;
+    let (mut rollout, cells) = (predictor.rollout(model)?, predictor.domain.cells());
     let first_frame = request.start.saturating_add(predictor.context);
     if first_frame > data.frames() {
         let (has, context) = (count(data.frames(), "frame"), predictor.context);
@@ -66,25 +68,24 @@ pub fn forecast(
     for (batch_index, batch) in request.trajectories.chunks(batch_len).enumerate() {
         let contexts: Vec<_> =
             batch.iter().map(|&index| data.read(index, request.start..first_frame, &matched.fields)).try_collect()?;
-        let last_frames = contexts.iter().map(|context| predictor.last_frame(context)).collect_vec();
-        let mut rollout = Rollout::new(&predictor, &weights, contexts, request.rediscover);
+        let last_frames = contexts.iter().map(|context| predictor.scaler.last_frame(context)).collect_vec();
+        rollout.start(contexts, request.rediscover);
         for step in 0..request.steps {
-            let frames = rollout.advance().map_err(|fault| match fault {
-                Error::NotFinite { sample, time } => Error::Invalid(format!(
-                    "the state of trajectory {} is not finite at t = {time} of step {} (frame {}). Try fewer --steps, or a larger max_steps",
-                    batch[sample],
-                    step + 1,
-                    first_frame + step
-                )),
-                fault => fault,
-            })?;
-            for (sample, (frame, taken)) in frames.iter().enumerate() {
+            let (frames, outcomes) = rollout.advance()?;
+            for (sample, (frame, outcome)) in frames.iter().zip(outcomes).enumerate() {
+                let taken = outcome.map_err(|time| {
+                    let at = format!("t = {time} of step {} (frame {})", step + 1, first_frame + step);
+                    Error::Invalid(format!(
+                        "the state of trajectory {} is not finite at {at}. Try fewer --steps, or more solver steps",
+                        batch[sample]
+                    ))
+                })?;
                 writer.write(
                     batch_index * batch_len + sample,
                     step,
                     places.iter().map(|place| &frame[place * cells..][..cells]),
                 )?;
-                steps = [steps, *taken].into_iter().sum();
+                steps = [steps, taken].into_iter().sum();
                 let truth = (step < errors.len())
                     .then(|| data.read(batch[sample], first_frame + step..first_frame + step + 1, &matched.fields));
                 match truth {

@@ -4,7 +4,7 @@ use itertools::{Itertools, izip};
 
 use super::metrics::{Mean, nrmse, vrmse};
 use crate::data::corpus::{Set, Split, Trajectory, spread};
-use crate::model::{Bound, Predictor, Rollout, Seen};
+use crate::model::{Model, Predictor, Rollout, Seen};
 use crate::solver::Steps;
 use crate::text::count;
 use crate::{Error, Result};
@@ -110,7 +110,7 @@ pub struct Scores {
 
 pub struct Scorer<'a> {
     pub predictor: &'a Predictor,
-    pub weights: &'a Bound<'a>,
+    pub model: &'a Model,
     pub view: View<'a>,
     pub theta: Theta,
 }
@@ -121,13 +121,13 @@ impl Scorer<'_> {
         let fields = vec![FieldScore::default(); self.predictor.domain.fields];
         let rows = horizons.iter().map(|&ahead| Horizon { ahead, windows: 0, fields: fields.clone() });
         let mut scores = Scores { horizons: rows.collect(), steps: Steps::default(), frames: 0, diverged: 0 };
-        let length = |window: &Window| {
-            let available = self.view.frames(window.trajectory) - self.predictor.context - window.start;
-            horizons.iter().copied().rfind(|&ahead| ahead <= available).unwrap_or(0)
-        };
-        for (length, alike) in &windows.iter().copied().sorted_by_key(length).chunk_by(length) {
+        let available = |window: &Window| self.view.frames(window.trajectory) - self.predictor.context - window.start;
+        let length = |window: &Window| horizons.iter().copied().rfind(|&ahead| ahead <= available(window)).unwrap_or(0);
+        let mut rollout = self.predictor.rollout(self.model)?;
+        // The order is the same for any horizons, and so is the rounding of each mean.
+        for (length, alike) in &windows.iter().copied().sorted_by_key(available).chunk_by(length) {
             for batch in alike.collect_vec().chunks(self.predictor.batch_len()) {
-                self.roll_out(batch, length, windows, &mut scores)?;
+                self.roll_out(&mut rollout, batch, length, windows, &mut scores)?;
                 on_done(batch.len());
             }
         }
@@ -158,34 +158,30 @@ impl Scorer<'_> {
             .unwrap_or(next))
     }
 
-    fn roll_out(&self, batch: &[Window], length: usize, all: &[Window], scores: &mut Scores) -> Result<()> {
+    fn roll_out(
+        &self,
+        rollout: &mut Rollout,
+        batch: &[Window],
+        length: usize,
+        all: &[Window],
+        scores: &mut Scores,
+    ) -> Result<()> {
         let (predictor, cells) = (self.predictor, self.predictor.domain.cells());
         let contexts: Vec<_> = batch.iter().map(|window| self.context(window)).try_collect()?;
-        let last_frames = contexts.iter().map(|context| predictor.last_frame(context)).collect_vec();
-        let mut rollout = Rollout::new(predictor, self.weights, contexts, self.theta == Theta::Rediscovered);
+        let last_frames = contexts.iter().map(|context| predictor.scaler.last_frame(context)).collect_vec();
+        rollout.start(contexts, self.theta == Theta::Rediscovered);
         if self.theta == Theta::Swapped {
             let donors: Vec<_> = batch.iter().map(|window| self.context(self.donor(window, all)?)).try_collect()?;
-            rollout = rollout.with_theta_of(&donors)?;
+            rollout.take_theta_of(&donors)?;
         }
-        let mut alive = (0..batch.len()).collect_vec();
         for ahead in 1..=length {
-            let frames = loop {
-                match rollout.advance() {
-                    Err(Error::NotFinite { sample, .. }) => {
-                        rollout.remove(sample);
-                        alive.remove(sample);
-                        scores.diverged += 1;
-                    }
-                    frames => break frames?,
-                }
-            };
+            let (frames, outcomes) = rollout.advance()?;
             scores.frames += frames.len();
-            scores.steps = frames.iter().map(|(_, steps)| *steps).chain([scores.steps]).sum();
+            scores.steps = outcomes.iter().flatten().copied().chain([scores.steps]).sum();
+            scores.diverged += outcomes.iter().filter(|outcome| outcome.is_err() && ahead == length).count();
             let Some(row) = scores.horizons.iter_mut().find(|row| row.ahead == ahead) else { continue };
-            for (sample, (window, last)) in batch.iter().zip(&last_frames).enumerate() {
+            for (window, guess, last) in izip!(batch, &frames, &last_frames) {
                 let truth = self.view.read(window.trajectory, window.start + predictor.context + ahead - 1, 1)?;
-                let lost = vec![f32::INFINITY; if alive.contains(&sample) { 0 } else { truth.len() }];
-                let guess = alive.iter().position(|&own| own == sample).map_or(&lost, |place| &frames[place].0);
                 for (score, guess, last, truth) in
                     izip!(&mut row.fields, guess.chunks(cells), last.chunks(cells), truth.chunks(cells))
                 {

@@ -6,6 +6,8 @@ use proptest::test_runner::{Config, RngSeed};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use crate::backend::Device;
+use crate::backend::cuda::Gpu;
 use crate::{Boundary, Domain, Spec};
 
 /// Seeded, so that a run is repeatable. `PROPTEST_CASES` and `PROPTEST_RNG_SEED` ask for a longer or another search.
@@ -69,4 +71,12 @@ pub fn assert_gradient(what: &str, at: &[f32], gradient: &[f32], step: f32, mut 
         let (got, size) = (dot(gradient, &direction), norm(gradient.iter().copied()));
         assert!((got - want).abs() <= 1e-3 * size, "{what}: {got}, but differences give {want}");
     }
+}
+
+pub fn emulated() -> Gpu {
+    Gpu::emulated().unwrap()
+}
+
+pub fn devices() -> [Device; 2] {
+    [Device::Cpu, Device::Cuda(emulated())]
 }

@@ -44,14 +44,14 @@ const HELPERS: &str = "
     block framewise(x, most) { if size(x, space) > 5 { group_norm(x, divisor(channels(x), most), gain: true, bias: true) } else { x } }
 ";
 
-fn layer(smooth: bool) -> impl Strategy<Value = String> {
+fn layer() -> impl Strategy<Value = String> {
     let padding = || select(&PADDINGS[..]);
     let axes = || {
         select(&["space", "space[0]", "space[rank - 1]", "channel", "time", "[channel, space]", "[time, space[1]]"][..])
     };
     let smooth_functions = ["gelu", "tanh", "silu", "sin", "cos", "sigmoid", "halves", "residual", "skip"];
     let kinked_functions = ["relu", "leaky_relu", "elu", "abs", "softplus"];
-    let functions = smooth_functions.into_iter().chain(kinked_functions.into_iter().filter(|_| !smooth)).collect_vec();
+    let functions = smooth_functions.into_iter().chain(kinked_functions).collect_vec();
     prop_oneof![
         4 => (1..=5, 1..=4, 1..=4, 1..=2, any::<bool>(), padding(), select(&["theta", "learned"][..]))
             .prop_map(|(per, most, k, d, bias, p, w)| format!("grouped({per}, {most}, {k}, {d}, {bias}, {p}, {w})")),
@@ -69,15 +69,14 @@ fn layer(smooth: bool) -> impl Strategy<Value = String> {
     ]
 }
 
-/// With `smooth`, no layer has a kink, so finite differences hold everywhere.
-pub fn cases(smooth: bool) -> impl Strategy<Value = Case> {
+pub fn cases() -> impl Strategy<Value = Case> {
     let grids = prop_oneof![
         select(&[6usize, 7, 16, 24, 35, 48, 96][..]).prop_map(|x| vec![x]),
         (select(&[1usize, 2, 5, 6, 12][..]), select(&[4usize, 6, 9, 16, 18][..])).prop_map(|(y, x)| vec![y, x]),
         (select(&[2usize, 3, 4][..]), select(&[2usize, 3, 6][..]), select(&[4usize, 6][..]))
             .prop_map(|(z, y, x)| vec![z, y, x]),
     ];
-    let layers = prop::collection::vec(layer(smooth), 1..=4);
+    let layers = prop::collection::vec(layer(), 1..=4);
     (grids, 1..=3usize, "[pw]{3}", layers, any::<bool>()).prop_map(|(grid, fields, boundary, layers, with_frames)| {
         let (first, last) = if with_frames { ("through_time", "difference |> mean(time)") } else { ("boundary_mask", "tanh") };
         let text = format!(

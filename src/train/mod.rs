@@ -1,5 +1,7 @@
 //! Training: batches, optimizers, the loop and its folder. Knows no kernels.
 
+mod cpu;
+mod cuda;
 mod folder;
 pub mod learner;
 mod log;
@@ -19,13 +21,16 @@ use std::time::Instant;
 use serde::Serialize;
 
 pub use folder::Existing;
+pub use optimizer::EPSILON;
 pub use recipe::{Flags, Recipe};
 
 use crate::Result;
+use crate::backend::Device;
 use crate::data::corpus::Set;
 use crate::lang::Spec;
 
 pub struct Request<'a> {
+    pub device: &'a Device,
     pub spec: Spec,
     pub flags: &'a Flags,
     pub seed: Option<u64>,

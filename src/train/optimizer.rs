@@ -15,7 +15,7 @@ use crate::tensors::Tensors;
 
 /// Values in one thread's piece of work. It is fixed, so sums do not depend on the threads.
 pub const CHUNK: usize = 16 << 10;
-const EPSILON: f32 = 1e-8;
+pub const EPSILON: f32 = 1e-8;
 const ADAN_BETAS: [f64; 3] = [0.98, 0.92, 0.99];
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
@@ -103,9 +103,8 @@ impl Optimizer {
         self.slots.iter_mut().zip(used).map(|(slot, used)| used.then(|| update(slot))).collect()
     }
 
-    /// Updates the slots that are `used` by `scale * gradient`, and clears the gradient, all in one pass.
-    pub fn update(&mut self, weights: &mut Tensors, gradient: &mut [f32], used: &[bool], rate: f64, scale: f64) {
-        let updates = self.next_updates(used, rate, scale);
+    /// Makes the updates and clears the gradient, all in one pass.
+    pub fn update(&mut self, weights: &mut Tensors, gradient: &mut [f32], updates: Vec<Option<Update>>) {
         let mut flat = self.moments.iter_mut().map(Vec::as_mut_slice).chain([gradient]).collect_vec();
         let (mut slots, mut pieces) = (self.slots.iter().zip(updates).peekable(), vec![]);
         for (key, tensor) in weights {

@@ -4,10 +4,10 @@ use std::sync::atomic::Ordering;
 use std::sync::mpsc::{Receiver, sync_channel};
 use std::time::Instant;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::folder::{Folder, State};
-use super::learner::{Batch, Learner, Measures};
+use super::learner::{self, Batch, Learner, Measures};
 use super::log::Log;
 use super::sampler::Sampler;
 use super::setup::Start;
@@ -74,11 +74,14 @@ pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn 
             "there are too few trajectories to hold any out: the last model counts as the best".into(),
         ));
     }
-    let mut learner = Learner::new(model, predictors, &recipe)?;
+    let mut trained = learner::State::new(model, predictors, &recipe)?;
     if is_resumed {
-        folder.restore(&mut learner.optimizer, &state)?
-    } else {
-        folder.clear()?
+        folder.restore(&mut trained.optimizer, &state)?;
+    }
+    let learned = trained.optimizer.len();
+    let learner = Learner::new(request.device, trained, &recipe)?;
+    if !is_resumed {
+        folder.clear()?;
     }
     let (log, best, earlier, first) =
         (Log::open(&folder.path, state.log_bytes)?, folder.best_score()?, state.seconds, history.step);
@@ -108,7 +111,7 @@ pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn 
             run.update_until_done(receiver)
         })?;
     }
-    run.summary()
+    run.summary(learned)
 }
 
 fn held_out(task: &Task, predictor: &Predictor, split: Split, most: usize) -> Vec<Window> {
@@ -220,11 +223,10 @@ impl Run<'_> {
 
     /// Scores the model, keeps it if it is the best so far, and says whether its predictions were finite.
     fn validate(&mut self) -> Result<bool> {
-        let (began, model, mut metrics) = (self.clock(), &self.learner.model, vec![]);
-        for (index, (task, windows)) in self.tasks.iter().zip(&self.validation).enumerate() {
-            let predictor = self.learner.predictor(index);
-            let scorer =
-                Scorer { predictor, weights: &predictor.bind(model)?, view: task.view(), theta: Theta::Rediscovered };
+        let (began, mut metrics) = (self.clock(), vec![]);
+        let learner::State { model, predictors, .. } = self.learner.state(false)?;
+        for (task, windows, predictor) in izip!(self.tasks, &self.validation, &*predictors) {
+            let scorer = Scorer { predictor, model, view: task.view(), theta: Theta::Rediscovered };
             let name =
                 format!("valid_nrmse/{} {}", model.systems[task.system].name, predictor.domain.grid.iter().join("x"));
             metrics.extend(scorer.next_frame(windows)?.map(|nrmse| (name, nrmse)));
@@ -242,27 +244,28 @@ impl Run<'_> {
         self.history.validation = score;
         if score.zip(self.best).is_none_or(|(score, best)| score < best) {
             self.best = score;
-            self.learner.model.history = Some(self.history.clone());
-            self.learner.model.save(&self.folder.path.join(BEST))?;
+            let model = &mut self.learner.state(false)?.model;
+            model.history = Some(self.history.clone());
+            model.save(&self.folder.path.join(BEST))?;
         }
         Ok(true)
     }
 
     fn save(&mut self) -> Result<()> {
         (self.state.seconds, self.state.log_bytes) = (self.clock(), self.log.save()?);
-        self.learner.model.history = Some(self.history.clone());
-        self.folder.save(&self.learner.model, &self.learner.optimizer, &self.state)?;
+        let learner::State { model, optimizer, .. } = self.learner.state(true)?;
+        model.history = Some(self.history.clone());
+        self.folder.save(model, optimizer, &self.state)?;
         (self.timing.saving, self.timing.saved_at) = (self.clock() - self.state.seconds, self.clock());
         Ok(())
     }
 
     /// Scores the best model as it was saved, and as `eval` would.
-    fn summary(self) -> Result<Summary> {
-        let (learned, predictors) = (self.learner.optimizer.len(), self.learner.into_predictors());
+    fn summary(self, learned: usize) -> Result<Summary> {
+        let predictors = self.learner.into_predictors();
         let (best, mut systems) = (Model::load(&self.folder.path)?, vec![]);
         for (task, predictor) in self.tasks.iter().zip(&predictors).filter(|_| self.state.is_finished) {
-            let scorer =
-                Scorer { predictor, weights: &predictor.bind(&best)?, view: task.view(), theta: Theta::Rediscovered };
+            let scorer = Scorer { predictor, model: &best, view: task.view(), theta: Theta::Rediscovered };
             let scores =
                 scorer.score(&held_out(task, predictor, Split::Test, self.history.settings.windows), &[1], drop)?;
             systems.push(SystemSummary {

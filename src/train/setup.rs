@@ -46,7 +46,7 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
     let tasks = tasks::assign(&mut model, sets)?;
     let predictor = |task: &Task| {
         let grid = task.set.description().grid();
-        Predictor::new(&model.spec, &model.systems[task.system], &grid)
+        Predictor::new(request.device, &model.spec, &model.systems[task.system], &grid)
     };
     let predictors: Vec<Predictor> = tasks.iter().map(predictor).try_collect()?;
     let threads = rayon::current_num_threads();

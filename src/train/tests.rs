@@ -5,8 +5,10 @@ use rand::rngs::ChaCha8Rng;
 use super::Recipe;
 use super::optimizer::Optimizer;
 use crate::Boundary;
+use crate::backend::Device::Cpu;
 use crate::graph::weights::{Depends, Init, Owner, Weight};
-use crate::model::{Backprop, Example, Model, Predictor, System};
+use crate::model::cpu::Backprop;
+use crate::model::{Example, Model, Predictor, System};
 use crate::tensors::{Tensor, Tensors};
 use crate::testing::{assert_close, assert_gradient, noise, spec};
 
@@ -35,7 +37,10 @@ fn optimised(recipe: &Recipe, updates: usize, slope: impl Fn(usize) -> f32) -> [
         .map(|(key, weight)| (key.clone(), Tensor { shape: weight.shape.clone(), values: vec![1.0] }))
         .collect();
     let mut optimizer = Optimizer::new(recipe, declared.iter()).unwrap();
-    (0..updates).for_each(|update| optimizer.update(&mut weights, &mut [2.0 * slope(update); 2], &[true; 2], 0.1, 0.5));
+    for update in 0..updates {
+        let updates = optimizer.next_updates(&[true; 2], 0.1, 0.5);
+        optimizer.update(&mut weights, &mut [2.0 * slope(update); 2], updates);
+    }
     ["matrix", "vector"].map(|key| weights[key].values[0])
 }
 
@@ -82,7 +87,7 @@ const WHOLE_MODEL: &str = "
 fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
     let (spec, system) = (spec(WHOLE_MODEL), System::new("test", &[Boundary::Wall], &["a".into(), "b".into()]));
     for settings in [&[("loss", "nrmse"), ("recompute", "true")][..], &[("loss", "variance")]] {
-        let (recipe, predictor) = (recipe(settings), Predictor::new(&spec, &system, &[20]).unwrap());
+        let (recipe, predictor) = (recipe(settings), Predictor::new(&Cpu, &spec, &system, &[20]).unwrap());
         let mut model = Model::untrained(spec.clone(), vec![system.clone()]);
         model.initialise(&predictor, &mut ChaCha8Rng::seed_from_u64(0));
         let example = |seed| {
@@ -96,7 +101,7 @@ fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
             .unwrap()
         };
         let (examples, optimizer) = ([1, 2, 3].map(example), Optimizer::new(&recipe, predictor.declared()).unwrap());
-        let backprop = Backprop::new(&spec, predictor, &optimizer.offsets(), &recipe).unwrap();
+        let backprop = Backprop::new(&spec, &predictor, &optimizer.offsets(), &recipe).unwrap();
         let flat = optimizer.slots.iter().flat_map(|slot| model.weights[&slot.key].values.clone()).collect_vec();
         let mut run = |flat: &[f32]| {
             optimizer.slots.iter().for_each(|slot| {
@@ -104,7 +109,7 @@ fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
             });
             let mut gradient = vec![0.0; flat.len()];
             let outcomes =
-                backprop.accumulate(&backprop.predictor.bind(&model).unwrap(), &examples, &mut gradient, true).unwrap();
+                backprop.accumulate(&predictor.bind(&model).unwrap(), &examples, &mut gradient, true).unwrap();
             (outcomes.iter().map(|(loss, _)| loss).sum::<f64>(), gradient)
         };
         assert_gradient(settings[0].1, &flat, &run(&flat).1, 5e-3, |flat| run(flat).0);
@@ -115,7 +120,7 @@ fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
 fn the_losses_are_the_scores_that_they_are_named_after() {
     let system = System::new("test", &[Boundary::Wall], &["a".into(), "still".into()]);
     let spec = spec("param context = 1; operator(u) { weight(1, weights: learned) * u } scaling { per: sample }");
-    let scaler = Predictor::new(&spec, &system, &[4]).unwrap().scaler;
+    let scaler = Predictor::new(&Cpu, &spec, &system, &[4]).unwrap().scaler;
     let (truth, last) = ([1.0, 2.0, 3.0, 6.0, 0.0, 0.0, 0.0, 0.0], [1.5, 2.0, 2.0, 6.0, 0.01, 0.0, 0.0, 0.0]);
     for (name, first_field) in [("nrmse", 0.158_113_88), ("variance", 0.5 * 0.258_774_58f64.powi(2))] {
         let loss = recipe(&[("loss", name)]).loss;
@@ -135,9 +140,10 @@ fn slices_of_theta_start_where_the_spec_says() {
         ));
         let system = System::new("test", &[Boundary::Wall], &["a".into()]);
         let (predictor, mut model) =
-            (Predictor::new(&spec, &system, &[8]).unwrap(), Model::untrained(spec, vec![system]));
+            (Predictor::new(&Cpu, &spec, &system, &[8]).unwrap(), Model::untrained(spec, vec![system]));
         model.initialise(&predictor, &mut ChaCha8Rng::seed_from_u64(0));
-        let theta = predictor.discover(&predictor.bind(&model).unwrap(), &[noise(16, 1)]).unwrap().remove(0);
+        let mut rollout = predictor.rollout(&model).unwrap();
+        let theta = rollout.discover(&[noise(16, 1)]).and_then(|_| rollout.session.thetas()).unwrap();
         assert_close(&theta[..1], &[1.5], 1e-6);
         assert!(izip!(1.., &theta[1..]).all(|(index, value)| (*value == 0.0) == (index > 6)), "{theta:?}");
     }

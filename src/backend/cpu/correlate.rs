@@ -3,10 +3,11 @@
 use itertools::iproduct;
 
 use super::emit::{DOTS_TASK, block_cost};
-use super::source::{Source, Unit, even_parts};
+use super::source::{Source, Unit};
 use super::{product, stencil};
+use crate::backend::source::{even_parts, largest_divisor};
 use crate::graph::op::Conv;
-use crate::graph::plan::{Expr, Place, TensorId};
+use crate::graph::plan::{Expr, TensorId};
 
 /// The most rows, and lines, in a task: more would stage less often, but leave fewer tasks.
 const SIDE: usize = 192;
@@ -16,11 +17,11 @@ const TASK_WORK: usize = 256 << 10;
 const SPAN: usize = 512;
 
 pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> Unit {
-    let (shape, lanes) = (source.plan.tensors[coarse].shape, source.isa.lanes());
+    let (shape, lanes) = (source.plan.tensors[coarse].shape, source.target.lanes());
     let (inputs, outputs) = (fine.shape.channels() / conv.groups, shape.channels() / conv.groups);
     for store in source.kernel.result.iter() {
         source.arg("RESULT", store.to);
-        source.sizes(&[("ACCUMULATES", matches!(source.plan.tensors[store.to].place, Place::Sum { .. }).into())]);
+        source.sizes(&[("ACCUMULATES", source.plan.accumulates(source.kernel).into())]);
     }
     source.function("input", fine);
     source.arg("COARSE", coarse);
@@ -52,10 +53,6 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     }
 }
 
-fn largest_divisor(of: usize, most: usize) -> usize {
-    (1..=most.min(of)).rev().find(|&divisor| of.is_multiple_of(divisor)).unwrap_or(1)
-}
-
 /// The cheapest block of accumulators, as rows by lines.
 fn register_block(source: &Source, rows: usize, lines: usize, lines_are_unaligned: bool) -> [usize; 2] {
     let cost = |&(height, width): &(usize, usize)| {
@@ -65,7 +62,7 @@ fn register_block(source: &Source, rows: usize, lines: usize, lines_are_unaligne
     // Each row is a stream from memory, often at a stride that maps them all to one cache set.
     let blocks = iproduct!(1..=rows.min(4), 1..=lines.min(9));
     let blocks =
-        blocks.filter(|(height, width)| height * width + (*height > 1) as usize * width < source.isa.registers());
+        blocks.filter(|(height, width)| height * width + (*height > 1) as usize * width < source.target.registers());
     let (height, width) = blocks.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or((1, 1));
     [height, width]
 }

@@ -1,12 +1,10 @@
 //! Chooses a template and a tiling for each kernel of a plan.
 
-use itertools::Itertools;
-
-use super::source::{Source, Tiling, Unit, even_parts, statistic};
+use super::source::{Source, Tiling, Unit};
 use super::{Isa, correlate, product, stencil};
+use crate::backend::source::even_parts;
 use crate::graph::op::{Attention, Contract, ConvAxis, Margin};
 use crate::graph::plan::{Expr, Kernel, Plan, TensorId, Work};
-use crate::graph::shape::CHANNEL;
 
 /// Values in a task with little arithmetic: enough to hide the cost of a call, few enough to stay in the cache.
 const LIGHT_TASK: usize = 16 << 10;
@@ -51,19 +49,12 @@ pub fn define_staging(source: &mut Source, input: [usize; 3], windows: [ConvAxis
         window.before > 0 || (results[axis] - 1) * window.stride + window.reach() >= input[axis]
     };
     source.per_axis("PADS", [0, 1, 2].map(|axis| pads(axis).into()));
-    define_margins(source, windows.map(|window| Margin { before: window.before, padding: window.padding }));
-}
-
-fn define_margins(source: &mut Source, margins: [Margin; 3]) {
-    source.per_axis("BEFORE", margins.map(|margin| margin.before));
-    for (axis, margin) in ["Z", "Y", "X"].into_iter().zip(margins) {
-        source.define(&format!("PADDING_{axis}"), format!("{:?}", margin.padding).to_uppercase());
-    }
+    source.margins(windows.map(|window| Margin { before: window.before, padding: window.padding }));
 }
 
 fn map(mut source: Source) -> Unit {
     let shape = source.kernel.shape;
-    let cells = even_parts(shape.cells(), LIGHT_TASK / 4, source.isa.lanes()).min(shape.cells());
+    let cells = even_parts(shape.cells(), LIGHT_TASK / 4, source.target.lanes()).min(shape.cells());
     let channels = even_parts(shape.channels(), LIGHT_TASK / cells.max(16), 1);
     source.sizes(&[("TILE_CELLS", cells)]);
     let tasks = shape.frames() * shape.channels().div_ceil(channels) * shape.cells().div_ceil(cells);
@@ -71,28 +62,17 @@ fn map(mut source: Source) -> Unit {
 }
 
 fn reduce(mut source: Source) -> Unit {
-    let (shape, gathers) = (source.kernel.shape, &source.kernel.statistics);
-    let reduced = source.plan.tensors[gathers[0].to].shape;
-    let over = [0, 1, 2, 3, 4].map(|axis| shape[axis] / reduced[axis]);
+    let (shape, reduced) = (source.kernel.shape, source.reduction());
     // With all cells kept, a frame is one long row.
     let kept = if reduced.grid() == shape.grid() { [1, 1, shape.cells()] } else { reduced.grid() };
-    let cells = even_parts(kept[2], LIGHT_TASK / (shape.len() / reduced.len()), source.isa.lanes()).min(kept[2]);
-    source.function("input", &gathers[0].of);
-    source.sizes(&[("OVER_CHANNELS", over[0]), ("OVER_FRAMES", over[1])]);
-    source.per_axis("OVER", [over[2], over[3], over[4]]);
-    source.sizes(&[("OUT_FRAMES", reduced.frames()), ("TILE_CELLS", cells)]);
+    let cells = even_parts(kept[2], LIGHT_TASK / (shape.len() / reduced.len()), source.target.lanes()).min(kept[2]);
+    source.sizes(&[("TILE_CELLS", cells)]);
     source.per_axis("OUT", kept);
-    let mut rows = gathers.iter().map(|gather| {
-        let (kind, eps) = statistic(gather.statistic);
-        format!("{{{kind}, {}, {eps}}}", source.args.index(gather.to))
-    });
-    let rows = rows.join(", ");
-    source.define("STATISTICS", rows);
     source.finish("reduce.h", reduced.len() / kept[2] * kept[2].div_ceil(cells), 0)
 }
 
 fn dots(mut source: Source, inputs: usize, transposed: bool) -> Unit {
-    let (outputs, lanes) = (source.kernel.shape.channels(), source.isa.lanes());
+    let (outputs, lanes) = (source.kernel.shape.channels(), source.target.lanes());
     if transposed {
         let rows = even_parts(inputs, (DOTS_TASK / outputs.max(16)).clamp(16, 512), 1);
         let tasks = inputs.div_ceil(rows);
@@ -109,28 +89,16 @@ fn fold(mut source: Source, margins: &[Margin; 3], padded: TensorId) -> Unit {
     let (width, all_rows) = (shape.grid()[2], shape.cells() / shape.grid()[2]);
     let rows = even_parts(all_rows, LIGHT_TASK / 4 / width, 1);
     let channels = even_parts(shape.channels(), LIGHT_TASK / (rows * width).max(16), 1);
-    source.arg("PADDED", padded);
-    source.per_axis("IN", source.plan.tensors[padded].shape.grid());
-    source.per_axis("OUT", shape.grid());
-    define_margins(&mut source, *margins);
+    source.fold(*margins, padded);
     source.sizes(&[("TILE_ROWS", rows)]);
     let tasks = shape.frames() * shape.channels().div_ceil(channels) * all_rows.div_ceil(rows);
-    let scratch = rows * width + source.isa.lanes();
+    let scratch = rows * width + source.target.lanes();
     source.finish_with_tallies("fold.h", Tiling { tasks, channels, frames: 1, scratch })
 }
 
 fn attention(mut source: Source, attention: &Attention, operands: &[Expr], biases: Option<TensorId>) -> Unit {
-    let (shape, lanes) = (operands[0].shape, source.isa.lanes());
-    let [before, length, after] = shape.with(CHANNEL, 1).around(attention.axis);
-    let width = shape.channels() / attention.heads;
-    source.choice("operand", operands);
-    source.sizes(&[("BEFORE", before), ("LENGTH", length), ("AFTER", after), ("WIDTH", width)]);
-    source.sizes(&[("HEADS", attention.heads), ("BUCKETS", attention.buckets)]);
-    if let Some(biases) = biases {
-        source.arg("BIASES", biases);
-        let offsets = 1 - length as isize..length as isize;
-        source.define("BUCKET_OF_OFFSET", offsets.map(|offset| attention.bucket(offset)).format(", "));
-    }
+    let ([before, length, after, width], lanes) =
+        (source.attention(attention, operands, biases), source.target.lanes());
     let bundles = if after >= lanes { before * after.div_ceil(lanes) } else { before.div_ceil(lanes / after) };
     let (template, lines) = match operands.len() {
         3 => ("attention.h", 3 * width + 2),
@@ -140,12 +108,7 @@ fn attention(mut source: Source, attention: &Attention, operands: &[Expr], biase
 }
 
 fn contract(mut source: Source, contract: &Contract, factors: [TensorId; 2]) -> Unit {
-    source.arg("LEFT", factors[0]);
-    source.arg("RIGHT", factors[1]);
-    source.define("SIZES", contract.sizes.iter().format(", "));
-    for (name, strides) in ["LEFT_STRIDES", "RIGHT_STRIDES", "RESULT_STRIDES"].into_iter().zip(contract.strides) {
-        source.define(name, strides.iter().format(", "));
-    }
+    source.contract(contract, factors);
     let scratch = source.kernel.shape.len();
     source.finish("contract.h", 1, scratch)
 }

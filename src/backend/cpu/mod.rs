@@ -7,8 +7,7 @@ mod product;
 mod program;
 mod source;
 mod stencil;
-mod toolchain;
 
 pub use emit::emit;
 pub use isa::Isa;
-pub use program::{Pass, Program, Workspace};
+pub use program::{Program, Workspace};

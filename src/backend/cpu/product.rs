@@ -3,7 +3,8 @@
 use itertools::{Itertools, iproduct};
 
 use super::emit::{block_cost, define_staging};
-use super::source::{Source, Tiling, Unit, gcd};
+use super::source::{Source, Tiling, Unit};
+use crate::backend::source::gcd;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
 
@@ -11,7 +12,7 @@ use crate::graph::shape::Shape;
 const STAGED_IN_L1: usize = 4 << 10;
 
 pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
-    let (shape, lanes) = (source.kernel.shape, source.isa.lanes());
+    let (shape, lanes) = (source.kernel.shape, source.target.lanes());
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
     let windows = conv.axes.map(|axis| if conv.transposed { axis.transposed_window() } else { axis });
     let up = conv.axes.map(|axis| if conv.transposed { axis.stride } else { 1 });
@@ -64,7 +65,7 @@ pub fn define_columns(
     channels: usize,
     columns: usize,
 ) -> usize {
-    let (grid, lanes, along_x) = (rows_of(conv, coarse), source.isa.lanes(), windows[2]);
+    let (grid, lanes, along_x) = (rows_of(conv, coarse), source.target.lanes(), windows[2]);
     // Staging writes whole vectors, so lines need slack unless its pieces are whole vectors too.
     // Long lines take it anyway, to spread over the cache's sets.
     let is_tight = grid[2].is_multiple_of(lanes) && along_x.before == 0 && columns < 256;
@@ -90,7 +91,7 @@ fn phase_taps(axis: ConvAxis) -> impl Iterator<Item = isize> {
 
 /// The cheapest block of accumulators: a multiple of `step` rows, by vectors of columns.
 fn register_block(source: &Source, rows: usize, step: usize, columns: usize, width: usize) -> [usize; 2] {
-    let lanes = source.isa.lanes();
+    let lanes = source.target.lanes();
     let cost = |&(height, vectors): &(usize, usize)| {
         let block =
             |height: usize| if height == 0 { 0.0 } else { block_cost(height, vectors, (height + 2 * vectors) as f64) };
@@ -100,7 +101,7 @@ fn register_block(source: &Source, rows: usize, step: usize, columns: usize, wid
         sweep * columns.div_ceil(vectors * lanes) as f64 * if is_even { 1.0 } else { 1.1 }
     };
     let blocks = iproduct!((step..=rows.min(16)).step_by(step), 1..=6);
-    let blocks = blocks.filter(|(height, vectors)| height * vectors + vectors < source.isa.registers());
+    let blocks = blocks.filter(|(height, vectors)| height * vectors + vectors < source.target.registers());
     let (height, vectors) = blocks.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or((step, 1));
     [height, vectors]
 }

@@ -1,4 +1,4 @@
-//! A plan's kernels, loaded and ready to run. This is the kernel boundary: all `unsafe` is here.
+//! A plan's kernels, loaded and ready to run. This is the CPU's kernel boundary: all its `unsafe` is here.
 
 use std::cell::RefCell;
 use std::time::{Duration, Instant};
@@ -8,9 +8,9 @@ use itertools::Itertools;
 use libloading::Library;
 use rayon::prelude::*;
 
-use super::toolchain::Toolchain;
 use super::{Isa, emit};
-use crate::backend::{Sample, Shared, zeros};
+use crate::backend::toolchain::{C, Toolchain};
+use crate::backend::{Pass, Sample, Shared, zeros};
 use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};
 
@@ -47,14 +47,6 @@ struct Step {
     args: std::ops::Range<usize>,
 }
 
-/// Which kernels to run. A backward pass needs the inputs and the workspace of its forward pass.
-#[derive(Clone, Copy)]
-pub enum Pass {
-    Forward,
-    Backward,
-    Both,
-}
-
 /// The compiled form of a graph. It holds no state, so any number of threads may run it.
 pub struct Program {
     steps: Vec<Step>,
@@ -87,7 +79,7 @@ const MAX_SCRATCH: usize = 1 << 28;
 
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
-        let toolchain = Toolchain::new(isa)?;
+        let toolchain = Toolchain::new(C, &[&["-std=gnu11", "-O2"], isa.flags()].concat())?;
         let units = plan.kernels.iter().map(|kernel| emit(plan, kernel, isa)).collect_vec();
         if let Some((_, kernel)) = units.iter().zip(&plan.kernels).find(|(unit, _)| unit.scratch > MAX_SCRATCH) {
             return Err(Error::Limit(format!("`{}` is too large: one tile of it needs over 1 GB", kernel.name)));
@@ -96,7 +88,7 @@ impl Program {
         let files = texts.par_iter().with_max_len(1).map(|text| toolchain.library(text)).collect::<Result<Vec<_>>>()?;
         let unloadable = |fault: libloading::Error| Error::Toolchain(format!("cannot load a kernel: {fault:?}"));
         // SAFETY: each is a library of our own making, with no initialisers, and its checksum holds.
-        let libraries = files.iter().map(|(path, _)| unsafe { Library::new(path) });
+        let libraries = files.iter().map(|file| unsafe { Library::new(&file.path) });
         let libraries: Vec<Library> = libraries.try_collect().map_err(unloadable)?;
         let by_text: std::collections::HashMap<_, _> = texts.iter().copied().zip(&libraries).collect();
 
@@ -125,7 +117,7 @@ impl Program {
             partials: units.iter().map(|unit| unit.partials).max().unwrap_or(0),
             scratch: units.iter().map(|unit| unit.scratch).max().unwrap_or(0),
             distinct: texts.len(),
-            built: files.iter().filter(|(_, built)| *built).count(),
+            built: files.iter().filter(|file| file.is_new).count(),
             _libraries: libraries,
         })
     }
@@ -184,11 +176,7 @@ impl Program {
     }
 
     fn steps(&self, pass: Pass) -> &[Step] {
-        match pass {
-            Pass::Forward => &self.steps[..self.forward_steps],
-            Pass::Backward => &self.steps[self.forward_steps..],
-            Pass::Both => &self.steps,
-        }
+        pass.of(&self.steps, self.forward_steps)
     }
 
     /// Resolves each argument of a pass to an address, having checked that its buffer is long enough.

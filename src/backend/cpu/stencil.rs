@@ -3,7 +3,8 @@
 use itertools::iproduct;
 
 use super::emit::{block_cost, define_staging};
-use super::source::{Source, Tiling, Unit, even_parts};
+use super::source::{Source, Tiling, Unit};
+use crate::backend::source::even_parts;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
 
@@ -42,7 +43,7 @@ pub fn define_boxes(
     channels: usize,
     [block_y, block_x]: [usize; 2],
 ) -> ([usize; 3], usize) {
-    let (grid, reach, lanes) = (output.grid(), windows.map(ConvAxis::reach), source.isa.lanes());
+    let (grid, reach, lanes) = (output.grid(), windows.map(ConvAxis::reach), source.target.lanes());
     let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { 272 }, block_x * lanes).min(grid[2]);
     let row_pitch = (tile_x + reach[2]).next_multiple_of(lanes);
     let rows_in = |budget: usize| budget / (channels * row_pitch);
@@ -69,11 +70,11 @@ pub fn define_boxes(
 /// The cheapest block of accumulators: output channels, rows, and vectors along a row.
 fn register_block(source: &Source, outputs: usize, y: ConvAxis) -> [usize; 3] {
     let [_, height, width] = source.kernel.shape.grid();
-    let vectors = width.div_ceil(source.isa.lanes());
+    let vectors = width.div_ceil(source.target.lanes());
     let rows_loaded = |rows: usize| (rows + y.reach()).min(rows * y.kernel);
     let fits = |&(channels, rows, across): &(usize, usize, usize)| {
         let held = if channels == 1 { 1 } else { rows_loaded(rows).min(rows + 2) * across };
-        channels * rows * across + held + 2 <= source.isa.registers()
+        channels * rows * across + held + 2 <= source.target.registers()
     };
     let cost = |&(channels, rows, across): &(usize, usize, usize)| {
         // Unaligned loads cost double.

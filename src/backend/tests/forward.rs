@@ -2,7 +2,7 @@ use itertools::Itertools;
 use luminal::prelude::Tensor;
 use proptest::prelude::*;
 
-use super::Inputs;
+use super::{Inputs, Target};
 use crate::backend::cpu::Isa;
 use crate::graph::ir::Ir;
 use crate::graph::op::Op;
@@ -15,24 +15,36 @@ fn agrees_with_stock(text: &str, domain: &Domain) {
     let spec = spec(text);
     let inputs = Inputs::random(&spec, domain);
     let want = inputs.stock(&spec, domain);
-    for isa in Isa::available() {
-        assert_close(&inputs.fused(&spec, domain, isa), &want, 1e-5);
+    for target in Target::all() {
+        assert_close(&inputs.fused(&spec, domain, target), &want, 1e-5);
     }
 }
 
+/// The CPU's du/dt, which the other back end must agree with.
 fn rate(text: &str, domain: &Domain, u: &[f32]) -> Vec<f32> {
-    spec(text).compile(domain).unwrap().rate(&[], u).unwrap()
+    let (spec, du) = (spec(text), spec(text).compile(domain).unwrap().rate(&[], u).unwrap());
+    let other = Inputs { u: u.into(), ..Inputs::random(&spec, domain) }.fused(&spec, domain, Target::Cuda(false));
+    let agrees = |(a, b): (&f32, f32)| a.is_nan() && b.is_nan() || (a - b).abs() <= 2e-6 * (1.0 + a.abs());
+    assert!(du.iter().zip(other).all(agrees), "the back ends differ on {text}");
+    du
 }
 
 proptest! {
     #![proptest_config(seeded(48))]
 
     #[test]
-    fn random_specs_agree_with_stock_luminal(case in specs::cases(false), isa in prop::sample::select(Isa::available())) {
+    fn random_specs_agree_with_stock_luminal(
+        case in specs::cases(),
+        isa in prop::sample::select(Isa::available()),
+        is_shared: bool,
+    ) {
         let spec = spec(&case.text);
         let inputs = Inputs::random(&spec, &case.domain);
-        let error = relative_error(&inputs.fused(&spec, &case.domain, isa), &inputs.stock(&spec, &case.domain));
-        prop_assert!(error < 2e-5, "relative error {error:.1e}");
+        let want = inputs.stock(&spec, &case.domain);
+        for target in [Target::Cpu(isa), Target::Cuda(is_shared)] {
+            let error = relative_error(&inputs.fused(&spec, &case.domain, target), &want);
+            prop_assert!(error < 2e-5, "relative error {error:.1e} on {target:?}");
+        }
     }
 }
 
@@ -47,7 +59,7 @@ proptest! {
     ) {
         let grid = blocks.iter().map(|blocks| blocks << depth).collect_vec();
         let spec = Spec::shipped("disco").unwrap().set("depth", depth).unwrap().set("width", 4).unwrap();
-        let operator = spec.compile(&domain(&grid, 2, "p")).unwrap();
+        let domain = domain(&grid, 2, "p");
         let shifted = |values: &[f32]| {
             let mut values = values.to_vec();
             for axis in 0..grid.len() {
@@ -56,9 +68,12 @@ proptest! {
             }
             values
         };
-        let (theta, u) = (operator.random_theta(1), noise(2 * grid.iter().product::<usize>(), 2));
-        let error = relative_error(&operator.rate(&theta, &shifted(&u)).unwrap(), &shifted(&operator.rate(&theta, &u).unwrap()));
-        prop_assert!(error < 1e-5, "relative error {error:.1e}");
+        let inputs = Inputs::random(&spec, &domain);
+        for target in [Target::Cpu(Isa::available()[0]), Target::Cuda(false)] {
+            let moved = Inputs { u: shifted(&inputs.u), ..inputs.clone() }.fused(&spec, &domain, target);
+            let error = relative_error(&moved, &shifted(&inputs.fused(&spec, &domain, target)));
+            prop_assert!(error < 1e-5, "relative error {error:.1e} on {target:?}");
+        }
     }
 }
 
@@ -112,7 +127,7 @@ fn luminal_can_execute_the_coarse_graph_itself() {
     let result = network.graph.get_tensor(network.result, 0).unwrap();
     assert_close(
         result.data.as_any().downcast_ref::<Vec<f32>>().unwrap(),
-        &inputs.fused(&spec, &domain, Isa::Baseline),
+        &inputs.fused(&spec, &domain, Target::Cpu(Isa::Baseline)),
         1e-5,
     );
 }

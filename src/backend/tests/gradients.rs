@@ -1,22 +1,25 @@
-use itertools::Itertools;
 use proptest::prelude::*;
 
-use super::Inputs;
+use super::{Inputs, Target};
 use crate::Domain;
 use crate::backend::cpu::{Isa, Program};
 use crate::graph::Differentiate;
-use crate::model::{Lowered, OperatorAdjoint};
+use crate::model::engine::{self, Job, prepare};
+use crate::model::{Lowered, all_gradients};
 use crate::solver::adjoint::Adjoint;
-use crate::testing::{assert_close, assert_gradient, domain, dot, relative_error, seeded, spec, specs};
+use crate::testing::{assert_close, assert_gradient, devices, domain, dot, relative_error, seeded, spec, specs};
 
 /// Checks the gradients of `u`, of θ and of the learned weights, each against finite differences.
 #[track_caller]
 fn confirm(text: &str, domain: &Domain, step: f32) {
     let (spec, isa) = (spec(text), Isa::available()[0]);
     let inputs = Inputs::random(&spec, domain);
-    let (lowered, _) = OperatorAdjoint::lower(spec.operator(domain).unwrap()).unwrap();
+    let (lowered, _) = Lowered::adjoint(spec.operator(domain).unwrap()).unwrap();
     let program = Program::new(&lowered.plan, isa).unwrap();
     let [_, gradient, sums] = inputs.run(&program);
+    let [_, other_gradient, other_sums] = inputs.run_on(&lowered.plan, Target::Cuda(true));
+    assert_close(&other_gradient, &gradient, 2e-5);
+    assert_close(&other_sums, &sums, 2e-5);
     let loss = |inputs: Inputs| dot(&inputs.run(&program)[0], &inputs.cotangent);
     assert_gradient(text, &inputs.u, &gradient, step, |u| loss(Inputs { u: u.into(), ..inputs.clone() }));
     let (of_theta, of_learned) = sums.split_at(inputs.theta.len());
@@ -33,12 +36,39 @@ proptest! {
     #![proptest_config(seeded(20))]
 
     #[test]
-    fn random_specs_have_the_gradients_of_stock_luminal(case in specs::cases(false), isa in prop::sample::select(Isa::available())) {
+    fn random_specs_have_the_gradients_of_stock_luminal(
+        case in specs::cases(),
+        isa in prop::sample::select(Isa::available()),
+        is_shared: bool,
+    ) {
         let spec = spec(&case.text);
         let inputs = Inputs::random(&spec, &case.domain);
-        let (got, want) = (inputs.fused_gradients(&spec, &case.domain, isa), inputs.stock_gradients(&spec, &case.domain));
-        let errors = [0, 1, 2].map(|which| relative_error(&got[which], &want[which]));
-        prop_assert!(errors.iter().all(|&error| error < 1e-4), "relative errors {errors:?}");
+        let want = inputs.stock_gradients(&spec, &case.domain);
+        for target in [Target::Cpu(isa), Target::Cuda(is_shared)] {
+            let got = inputs.fused_gradients(&spec, &case.domain, target);
+            let errors = [0, 1, 2].map(|which| relative_error(&got[which], &want[which]));
+            prop_assert!(errors.iter().all(|&error| error < 1e-4), "relative errors {errors:?} on {target:?}");
+        }
+    }
+}
+
+#[test]
+fn the_back_ends_agree_where_tiles_are_many_or_do_not_fit() {
+    for (layers, grid) in [
+        (
+            "conv(16) |> group_norm(4) |> gelu |> conv(24, kernel: 2, stride: 2) |> linear(32, weights: learned) |> group_norm(2) |> conv_transpose(3)",
+            &[72, 100][..],
+        ),
+        ("conv(8) |> group_norm(1) |> conv(8, groups: 8) |> conv(3, kernel: 5)", &[18, 20, 36]),
+        ("conv(2, dilation: 70) |> conv_transpose(2, kernel: 3, stride: 1, dilation: 60, padding: edge)", &[90, 80]),
+    ] {
+        let (spec, domain) = (
+            spec(&format!("operator(u) {{ u |> {layers} |> linear(fields) }}")),
+            domain(grid, 1, &"wpw"[..grid.len()]),
+        );
+        let [want, got] = [Target::Cpu(Isa::available()[0]), Target::Cuda(true)]
+            .map(|target| Inputs::random(&spec, &domain).fused_gradients(&spec, &domain, target));
+        got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want, 2e-5));
     }
 }
 
@@ -93,7 +123,7 @@ fn recomputation_saves_memory_and_keeps_the_gradients() {
     let run = |recompute: bool| {
         let operator = spec.operator(&domain).unwrap();
         let checkpoints = if recompute { operator.network.checkpoints.clone() } else { vec![] };
-        let gradients = Differentiate { checkpoints, ..OperatorAdjoint::gradients(&operator).0 };
+        let gradients = Differentiate { checkpoints, ..all_gradients(&operator.network, operator.layout.len()).0 };
         let plan = Lowered::with_gradients(operator.network, Some(gradients)).unwrap().plan;
         (
             plan.workspace,
@@ -113,30 +143,45 @@ fn finite_differences_confirm_both_adjoints() {
         (Adjoint::Discrete, "method: dopri5, rtol: 1e-6"),
         (Adjoint::Continuous, "rtol: 1e-6, max_steps: 200"),
     ];
-    for (kind, solver) in cases {
+    for ((kind, solver), device) in itertools::iproduct!(cases, devices()) {
         let spec = spec(&format!(
             "operator(u, t) {{ (1 + t) * (u |> conv(4) |> tanh |> conv(fields)) }} solver {{ {solver} }}"
         ));
         let (operator, Inputs { u, theta, cotangent, .. }) =
             (spec.compile(&domain).unwrap(), Inputs::random(&spec, &domain));
-        let [found] = operator
-            .step_gradients(
-                &OperatorAdjoint::new(spec.operator(&domain).unwrap()).unwrap(),
-                kind,
-                &theta,
-                &u,
-                &cotangent,
-            )
-            .unwrap()
-            .into_iter()
-            .collect_array()
-            .unwrap();
+        let inputs = engine::Inputs { u: &u, theta: &theta, learned: &[], cotangent: &cotangent };
+        let mut prepared = prepare(&device, &spec, &domain, Job::StepGradients(kind), inputs).unwrap();
+        let found = prepared.run().and_then(|_| prepared.outputs()).unwrap();
         let loss = |theta: &[f32], u: &[f32]| {
             let mut u = u.to_vec();
             operator.step(theta, &mut u).unwrap();
             dot(&u, &cotangent)
         };
-        assert_gradient(solver, &u, &found.u, 2e-2, |u| loss(&theta, u));
+        assert_gradient(solver, &u, &found.gradient, 2e-2, |u| loss(&theta, u));
         assert_gradient(solver, &theta, &found.sums, 2e-2, |theta| loss(theta, &u));
+    }
+}
+
+#[test]
+fn each_sample_of_a_batch_takes_its_own_steps_on_both_devices() {
+    let (spec, domain) = (
+        spec("operator(u, t) { weight(1) * sin(3 * u + t) } solver { rtol: 1e-4, max_steps: 12 }"),
+        domain(&[1501], 1, "p"),
+    );
+    let (u, cotangent) = (crate::testing::noise(3 * 1501, 1), crate::testing::noise(3 * 1501, 2));
+    let inputs = engine::Inputs { u: &u, theta: &[0.05, 0.7, -2.0], learned: &[], cotangent: &cotangent };
+    for job in [Job::Step, Job::StepGradients(Adjoint::Discrete), Job::StepGradients(Adjoint::Continuous)] {
+        let [(steps, want), (other_steps, got)] = devices().map(|device| {
+            let mut prepared = prepare(&device, &spec, &domain, job, inputs).unwrap();
+            (prepared.run().unwrap(), prepared.outputs().unwrap())
+        });
+        assert!(
+            steps == other_steps && steps[0].taken < steps[1].taken && steps[2].forced > 0,
+            "{steps:?}\n{other_steps:?}"
+        );
+        match job {
+            Job::Step => assert_close(&got.result, &want.result, 1e-5),
+            _ => assert_close(&[got.gradient, got.sums].concat(), &[want.gradient, want.sums].concat(), 1e-4),
+        }
     }
 }

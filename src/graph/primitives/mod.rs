@@ -6,7 +6,7 @@
 mod attention;
 mod conv;
 mod stock;
-#[cfg(test)]
+#[cfg(any(test, feature = "luminal-cuda"))]
 pub mod whole;
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_PI_2, LN_2, TAU};

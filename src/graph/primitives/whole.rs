@@ -1,7 +1,7 @@
 //! A whole graph on stock primitives.
 
 use itertools::Itertools;
-use luminal::prelude::{Compiler, Graph, Tensor, ToIdsMut, move_references};
+use luminal::prelude::{Compiler, Graph, ToIdsMut, move_references};
 
 use super::lower;
 use super::stock::{Array, Stock};
@@ -35,7 +35,10 @@ impl Compiler for ToPrimitives {
 }
 
 /// Runs a whole graph on stock primitives. Gives its result, its argument's gradient, and `sums` sums.
+#[cfg(test)]
 pub fn evaluate(mut graph: Box<Graph>, inputs: &[&[f32]], weights: &[&[f32]], sums: usize) -> [Vec<f32>; 3] {
+    use luminal::prelude::Tensor;
+
     let (mut sinks, mut ids) = (vec![], vec![]);
     for id in graph.order() {
         let (op, len) = (graph.node(id).op.clone(), graph.shape(id).len());

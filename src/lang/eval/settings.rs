@@ -40,7 +40,7 @@ impl<'a> Eval<'a> {
                 _ => settings.steps = Some(self.size(&arg, 1..=MAX_SOLVER_STEPS)?),
             }
         }
-        Ok(settings)
+        Ok(solver::Settings { steps: self.spec.solver_steps.or(settings.steps), ..settings })
     }
 
     pub fn scaling_rule(&mut self) -> Evaluated<Rule> {

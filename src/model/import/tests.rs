@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use super::checkpoint::Entry;
 use super::*;
-use crate::model::{Predictor, Rollout};
-use crate::testing::assert_close;
+use crate::model::Predictor;
+use crate::testing::{assert_close, devices};
 
 #[derive(serde::Deserialize)]
 struct Case {
@@ -42,14 +42,14 @@ fn an_imported_model_predicts_as_pytorch_does_after_a_round_trip_to_disk() {
     let (case, folder) = (case(), tempfile::tempdir().unwrap());
     imported(case.shapes).unwrap().save(&folder.path().join("model")).unwrap();
     let model = Model::load(&folder.path().join("model")).unwrap();
-    let predictor = Predictor::new(&model.spec, &model.systems[0], &[32, 48]).unwrap();
-    let weights = predictor.bind(&model).unwrap();
-    let contexts = vec![pattern("context", &[2 * 3 * 32 * 48]).iter().map(|value| value + 2.0).collect_vec()];
-
-    let theta = predictor.discover(&weights, &contexts).unwrap().remove(0);
-    assert_close(&theta.into_iter().step_by(7).collect_vec(), &case.every_7th_of_theta, 1e-5);
-    let (next, _) = Rollout::new(&predictor, &weights, contexts, true).advance().unwrap().remove(0);
-    assert_close(&next.into_iter().step_by(31).collect_vec(), &case.every_31st_of_next, 1e-4);
+    for device in devices() {
+        let predictor = Predictor::new(&device, &model.spec, &model.systems[0], &[32, 48]).unwrap();
+        let mut rollout = predictor.rollout(&model).unwrap();
+        rollout.start(vec![pattern("context", &[2 * 3 * 32 * 48]).iter().map(|value| value + 2.0).collect_vec()], true);
+        let (next, theta) = (rollout.advance().unwrap().0.remove(0), rollout.session.thetas().unwrap());
+        assert_close(&theta.into_iter().step_by(7).collect_vec(), &case.every_7th_of_theta, 1e-5);
+        assert_close(&next.into_iter().step_by(31).collect_vec(), &case.every_31st_of_next, 1e-4);
+    }
 }
 
 #[test]

@@ -1,12 +1,12 @@
 //! The operator's gradients: of one evaluation, and through the solver.
 
-use super::compiled::{Compiled, Lent, Lowered, Pool, for_each_sample};
-use super::{CompiledOperator, Operator};
+use super::CompiledOperator;
+use super::compiled::{Compiled, Lent, Pool};
 use crate::Result;
-use crate::backend::cpu::{Pass, Program, Workspace};
-use crate::backend::{Sample, Shared, zeros};
-use crate::graph::{ARGUMENT_GRADIENT, CLOCK, COTANGENT, Differentiate, RESULT, THETA};
-use crate::lang::OperatorNetwork;
+use crate::backend::cpu::{Program, Workspace};
+use crate::backend::{Pass, Sample, Shared, zeros};
+use crate::graph::{ARGUMENT_GRADIENT, CLOCK, COTANGENT, RESULT, THETA};
+use crate::model::Lowered;
 use crate::solver::Steps;
 use crate::solver::adjoint::{Adjoint, Checkpoint, Differentiable, Replay, Tape};
 
@@ -21,23 +21,7 @@ pub struct OperatorAdjoint {
 }
 
 impl OperatorAdjoint {
-    /// The pass that finds all of an operator's gradients, and the length of its sums.
-    pub fn gradients(operator: &OperatorNetwork) -> (Differentiate, usize) {
-        let mut sums_len = operator.layout.len();
-        let offsets = operator.network.weights.iter().map(|weight| {
-            sums_len += weight.len();
-            Some(sums_len - weight.len())
-        });
-        (Differentiate { argument: true, weights: offsets.collect(), checkpoints: vec![] }, sums_len)
-    }
-
-    pub fn lower(operator: OperatorNetwork) -> Result<(Lowered, usize)> {
-        let (gradients, sums_len) = OperatorAdjoint::gradients(&operator);
-        Ok((Lowered::with_gradients(operator.network, Some(gradients))?, sums_len))
-    }
-
-    pub fn new(operator: OperatorNetwork) -> Result<OperatorAdjoint> {
-        let (lowered, sums_len) = OperatorAdjoint::lower(operator)?;
+    pub fn new((lowered, sums_len): (Lowered, usize)) -> Result<OperatorAdjoint> {
         Ok(OperatorAdjoint { kernels: Compiled::new(&lowered.plan)?, sums_len, replays: Pool::default() })
     }
 
@@ -82,7 +66,7 @@ impl OperatorAdjoint {
         Ok((found, record.iter().map(|(.., steps)| *steps).sum()))
     }
 
-    fn rate<'a>(&'a self, parameters: Parameters<'a>, stages: usize, threaded: bool) -> Result<Rate<'a>> {
+    pub fn rate<'a>(&'a self, parameters: Parameters<'a>, stages: usize, threaded: bool) -> Result<Rate<'a>> {
         Ok(Rate { program: &self.kernels.program, workspaces: self.kernels.workspaces(stages)?, parameters, threaded })
     }
 }
@@ -93,43 +77,7 @@ pub struct Gradients {
     pub sums: Vec<f32>,
 }
 
-impl Operator {
-    /// For each sample, the gradients of `cotangent · du/dt`.
-    pub(crate) fn rate_gradients(
-        &self,
-        adjoint: &OperatorAdjoint,
-        theta: &[f32],
-        u: &[f32],
-        cotangent: &[f32],
-    ) -> Result<Vec<Gradients>> {
-        let (learned, thetas, len) = (self.learned()?, self.thetas(theta, u)?, self.compiled.state_len);
-        for_each_sample(u.chunks(len).zip(cotangent.chunks(len)), |index, (u, cotangent), threaded| {
-            let (mut du, mut found) = (zeros(len)?, Gradients { u: zeros(len)?, sums: zeros(adjoint.sums_len)? });
-            let mut rate = adjoint.rate((thetas[index], &learned), 1, threaded)?;
-            rate.forward(0, 0.0, u, &mut du)?;
-            rate.backward(0, 0.0, u, cotangent, &mut found.u, &mut found.sums)?;
-            Ok(found)
-        })
-    }
-
-    /// For each sample, the gradients of `cotangent · u(1)`.
-    pub(crate) fn step_gradients(
-        &self,
-        adjoint: &OperatorAdjoint,
-        kind: Adjoint,
-        theta: &[f32],
-        u: &[f32],
-        cotangent: &[f32],
-    ) -> Result<Vec<Gradients>> {
-        let (learned, thetas, len) = (self.learned()?, self.thetas(theta, u)?, self.compiled.state_len);
-        for_each_sample(u.chunks(len).zip(cotangent.chunks(len)), |index, (u, cotangent), threaded| {
-            let seed = |_, _: &[f32], gradient: &mut [f32]| gradient.copy_from_slice(cotangent);
-            Ok(adjoint.through_solver(&self.compiled, (kind, 1), (u, (thetas[index], &learned)), threaded, seed)?.0)
-        })
-    }
-}
-
-struct Rate<'a> {
+pub struct Rate<'a> {
     program: &'a Program,
     workspaces: Vec<Lent<'a, Workspace>>,
     parameters: Parameters<'a>,

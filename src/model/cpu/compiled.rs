@@ -1,36 +1,14 @@
-//! One network, taken from graph to plan to running kernels.
+//! Running kernels: their workspaces, and the sharing of samples among threads.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Mutex;
 
 use rayon::prelude::*;
 
-use crate::backend::cpu::{Isa, Pass, Program, Workspace};
-use crate::backend::{Sample, Shared};
-use crate::graph::ir::Ir;
-use crate::graph::op::Port;
+use crate::backend::cpu::{Isa, Program, Workspace};
+use crate::backend::{Pass, Sample, Shared};
 use crate::graph::plan::Plan;
-use crate::graph::{self, Differentiate, RESULT};
-use crate::lang::Network;
 use crate::{Error, Result};
-
-/// A network after all passes.
-pub struct Lowered {
-    pub network: Network,
-    pub plan: Plan,
-}
-
-impl Lowered {
-    pub fn new(network: Network) -> Result<Lowered> {
-        Lowered::with_gradients(network, None)
-    }
-
-    pub fn with_gradients(mut network: Network, gradients: Option<Differentiate>) -> Result<Lowered> {
-        network.graph.output(network.result, Port::whole(RESULT));
-        let plan = graph::lower(&mut network.graph, gradients)?;
-        Ok(Lowered { network, plan })
-    }
-}
 
 /// A program, with the workspaces of its finished runs kept for the next.
 pub struct Compiled {

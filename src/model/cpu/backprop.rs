@@ -1,41 +1,26 @@
 //! The gradient of the loss, from context through θ and the solver and back.
 
-use std::collections::BTreeMap;
-
 use itertools::{Itertools, izip};
-use rand::rngs::ChaCha8Rng;
-use rand::{RngExt, SeedableRng};
-use serde::{Deserialize, Serialize};
 
-use super::compiled::{Compiled, Lent, Lowered, for_each_sample};
-use super::{Bound, Example, Loss, OperatorAdjoint, Part, Predictor};
+use super::CompiledOperator;
+use super::adjoint::OperatorAdjoint;
+use super::compiled::{Compiled, Lent, for_each_sample};
 use crate::Result;
-use crate::backend::cpu::{Pass, Workspace};
-use crate::backend::{Sample, Shared, zeros};
-use crate::graph::{ARGUMENT_GRADIENT, COTANGENT, Differentiate, PATHS, RESULT};
-use crate::lang::{Network, Spec};
+use crate::backend::cpu::Workspace;
+use crate::backend::{Pass, Sample, Shared, zeros};
+use crate::graph::{ARGUMENT_GRADIENT, COTANGENT, PATHS, RESULT};
+use crate::lang::Spec;
+use crate::model::lowered::{ACTIVATION_BYTES, path_factors};
+use crate::model::{Bound, Example, Loss, Lowered, Offsets, Part, Predictor};
 use crate::solver::Steps;
 use crate::solver::adjoint::{Adjoint, add_scaled};
 use crate::train::Recipe;
 
-/// The hypernetwork's memory for the samples that are under way at once, unless one alone needs more.
-const ACTIVATION_BYTES: usize = 1 << 30;
 /// A head with more weights than this is read from memory, so samples go through it together.
 const CACHED_WEIGHTS: usize = 1 << 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, clap::ValueEnum)]
-#[serde(rename_all = "lowercase")]
-pub enum Recompute {
-    True,
-    False,
-    Auto,
-}
-
-/// Where each learned weight, by its key, starts in the gradient.
-pub type Offsets = BTreeMap<String, usize>;
-
 pub struct Backprop {
-    pub predictor: Predictor,
+    operator: CompiledOperator,
     adjoint: OperatorAdjoint,
     kind: Adjoint,
     loss: Loss,
@@ -66,54 +51,24 @@ impl Stage {
     }
 }
 
-/// 0 for each path that is dropped, and for the others what keeps the mean as it was.
-pub fn path_factors(rates: &[f32], part: Part, seed: u64) -> Vec<f32> {
-    let mut random = ChaCha8Rng::seed_from_u64(seed);
-    random.set_stream(part as u64);
-    rates.iter().map(|rate| f32::from(random.random::<f32>() >= *rate) / (1.0 - rate)).collect()
-}
-
-/// The hypernetwork and the head with their gradients, if the spec has them.
-pub fn lower_stages(
-    spec: &Spec,
-    predictor: &Predictor,
-    offsets: &Offsets,
-    recompute: Recompute,
-) -> Result<Vec<(Lowered, Part)>> {
-    let Some(found) = spec.in_training().networks(&predictor.domain)?.1 else { return Ok(vec![]) };
-    let lower = |part, network: Network| -> Result<_> {
-        let weights = predictor.declared_by(part).iter().map(|(key, _)| offsets.get(key).copied()).collect();
-        let checkpoints = if recompute == Recompute::True { network.checkpoints.clone() } else { vec![] };
-        let gradients = Differentiate { argument: part == Part::Head, weights, checkpoints };
-        Ok((Lowered::with_gradients(network, Some(gradients))?, part))
-    };
-    let hypernetwork = lower(Part::Hypernetwork, found.hypernetwork)?;
-    if recompute == Recompute::Auto && 4 * hypernetwork.0.plan.workspace > ACTIVATION_BYTES {
-        return lower_stages(spec, predictor, offsets, Recompute::True);
-    }
-    Ok(vec![hypernetwork, lower(Part::Head, found.head)?])
-}
-
 impl Backprop {
-    pub fn new(spec: &Spec, predictor: Predictor, offsets: &Offsets, recipe: &Recipe) -> Result<Backprop> {
-        let stage = |(Lowered { network, plan }, part)| {
+    pub fn new(spec: &Spec, predictor: &Predictor, offsets: &Offsets, recipe: &Recipe) -> Result<Backprop> {
+        let stage = |(part, Lowered { network, plan })| {
             Ok(Stage { part, kernels: Compiled::new(&plan)?, result_len: plan.result_len(), paths: network.paths })
         };
-        let stages = lower_stages(spec, &predictor, offsets, recipe.recompute)?
+        let stages = Lowered::stages(spec, predictor, offsets, recipe.recompute)?
             .into_iter()
             .map(stage)
             .collect::<Result<Vec<_>>>()?;
-        let learned =
-            predictor.declared_by(Part::Operator).iter().map(|(key, weight)| offsets[key]..offsets[key] + weight.len());
         let head_len: usize = predictor.declared_by(Part::Head).iter().map(|(_, weight)| weight.len()).sum();
         let bytes: usize = stages.iter().map(|stage| stage.kernels.program.workspace_bytes()).sum();
         Ok(Backprop {
-            adjoint: OperatorAdjoint::new(spec.operator(&predictor.domain)?)?,
+            adjoint: OperatorAdjoint::new(Lowered::adjoint(spec.operator(&predictor.domain)?)?)?,
+            operator: CompiledOperator::new(spec.operator(&predictor.domain)?)?,
             group: if head_len > CACHED_WEIGHTS { (ACTIVATION_BYTES / bytes).max(1) } else { 1 },
-            learned: learned.collect(),
+            learned: predictor.learned_places(offsets),
             kind: recipe.adjoint,
             loss: recipe.loss,
-            predictor,
             stages,
         })
     }
@@ -171,7 +126,7 @@ impl Backprop {
                 loss += example.targets[frame].loss(self.loss, state, gradient)
             };
             let (found, steps) = self.adjoint.through_solver(
-                &self.predictor.operator,
+                &self.operator,
                 (self.kind, example.targets.len()),
                 given,
                 threaded,
@@ -185,7 +140,7 @@ impl Backprop {
         };
         let (mut cotangents, outcomes): (Vec<_>, Vec<_>) = solved.into_iter().unzip();
         for found in &cotangents {
-            let mut start = self.predictor.operator.layout.len();
+            let mut start = self.operator.layout.len();
             for place in &self.learned {
                 add_scaled(&mut sums[place.clone()], 1.0, &found[start..]);
                 start += place.len();

@@ -1,0 +1,100 @@
+//! The little that is asked of a device. All its work goes through one queue, in order.
+//! This is CUDA's kernel boundary: with `nvrtc.rs` and `gpu.rs`, all its `unsafe` is here.
+
+pub mod emulated;
+pub mod real;
+
+use super::Rows;
+use crate::Result;
+
+pub type Address = u64;
+
+/// A loaded kernel.
+#[derive(Clone, Copy)]
+pub struct Function {
+    pub(super) handle: usize,
+    pub(super) threads: usize,
+}
+
+/// A kernel's one parameter is a struct of 8-byte words. Blocks are along x, and samples along y.
+pub struct Launch {
+    function: Function,
+    grid: [usize; 2],
+    words: Vec<u64>,
+    /// Keeps what the words point to alive.
+    held: Vec<Rows>,
+}
+
+impl Launch {
+    pub(super) fn new(function: Function, blocks: usize, samples: usize) -> Launch {
+        Launch { function, grid: [blocks, samples], words: vec![], held: vec![] }
+    }
+
+    /// Null for None.
+    pub(super) fn rows<'a>(mut self, all: impl IntoIterator<Item = Option<&'a Rows>>) -> Launch {
+        for rows in all {
+            self.words.extend(rows.map_or([0; 2], |rows| [rows.address(), rows.stride as u64]));
+            self.held.extend(rows.cloned());
+        }
+        self
+    }
+
+    pub(super) fn wides(mut self, values: impl IntoIterator<Item = usize>) -> Launch {
+        self.words.extend(values.into_iter().map(|value| value as u64));
+        self
+    }
+
+    pub(super) fn doubles(mut self, values: impl IntoIterator<Item = f64>) -> Launch {
+        self.words.extend(values.into_iter().map(f64::to_bits));
+        self
+    }
+
+    /// The CUDA C++ Programming Guide's limits on a grid and on parameters, for every compute capability.
+    pub(super) fn is_allowed(&self) -> bool {
+        (1..=i32::MAX as usize).contains(&self.grid[0])
+            && (1..=65535).contains(&self.grid[1])
+            && self.words.len() <= 512
+    }
+}
+
+/// A column-major matrix for each product of a batch, `stride` apart.
+pub struct Matrix {
+    pub(super) rows: Rows,
+    pub(super) leading: i32,
+    pub(super) stride: i64,
+    pub(super) is_transposed: bool,
+}
+
+/// The arguments of `cublasSgemmStridedBatched`: `c = a b`, or `c += a b`.
+pub struct Gemm {
+    pub(super) matrices: [Matrix; 3],
+    /// m, n, k, and the products in the batch.
+    pub(super) sizes: [i32; 4],
+    pub(super) accumulates: bool,
+}
+
+pub enum Command {
+    Launch(Launch),
+    Gemm(Gemm),
+    /// Of all that lies from the first row's start to the last row's end.
+    Zero(Rows),
+}
+
+/// # Safety
+/// Each `unsafe` method needs every address that it reaches to lie in a live allocation of this driver.
+pub trait Driver: Send + Sync {
+    fn name(&self) -> &str;
+    /// None if the device has no room. Allocations are aligned to 16 bytes.
+    fn allocate(&self, bytes: usize) -> Result<Option<Address>>;
+    unsafe fn free(&self, address: Address);
+    unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()>;
+    /// Waits for the queue.
+    unsafe fn download(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
+    fn load(&self, source: &str, entry: &str) -> Result<usize>;
+    unsafe fn submit(&self, command: &Command) -> Result<()>;
+    /// Records commands as a CUDA graph, if the device has those.
+    unsafe fn capture(&self, commands: &[Command]) -> Result<Option<usize>>;
+    unsafe fn replay(&self, graph: usize) -> Result<()>;
+    unsafe fn release(&self, graph: usize);
+    fn synchronise(&self) -> Result<()>;
+}

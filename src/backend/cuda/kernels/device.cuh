@@ -1,0 +1,92 @@
+/* What all CUDA kernels share. A launch serves a whole batch: blockIdx.y is the sample. */
+
+#define INLINE static __device__ __forceinline__
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+#define UNROLLED _Pragma("unroll")
+#define ROLLED _Pragma("unroll 1")
+
+#define MIN(a, b) ((a) < (b) ? (a) : (b))
+#define DIV_CEIL(a, b) (((a) + (b) - 1) / (b))
+
+#define THREAD ((int)threadIdx.x)
+#define BLOCK ((int)blockIdx.x)
+#define LANE (THREAD % 32)
+#define WARP (THREAD / 32)
+#define WARPS (THREADS / 32)
+
+typedef int idx;
+/* Every parameter is 8 bytes wide or made of such, so the host can lay them end to end. */
+typedef long long wide;
+
+/* A row of values for each sample. With a stride of 0, all share one. */
+struct Rows {
+    float *first;
+    wide stride;
+};
+
+INLINE float *own(Rows rows) { return rows.first + blockIdx.y * rows.stride; }
+
+/* Samples that the solver has finished with sit out its remaining launches. */
+INLINE bool takes_part(Rows mask) { return !mask.first || *(const int *)own(mask); }
+
+template <class T> INLINE T warp_sum(T value) {
+    UNROLLED for (int across = 16; across; across /= 2) value += __shfl_xor_sync(0xffffffff, value, across);
+    return value;
+}
+
+/* Every thread must call it, and every thread gets the sum. */
+INLINE double block_sum(double value) {
+    __shared__ double of_warp[WARPS];
+    value = warp_sum(value);
+    __syncthreads();
+    if (LANE == 0) of_warp[WARP] = value;
+    __syncthreads();
+    double total = 0;
+    for (int warp = 0; warp < WARPS; warp++) total += of_warp[warp];
+    return total;
+}
+
+/* True in whichever of a sample's blocks ends last, which then sees what all the others wrote. It adds up their
+ * parts in a fixed order, so a sum needs neither a second launch nor atomic additions. `ticket` returns to 0. */
+INLINE bool is_last_block(float *ticket) {
+    __shared__ bool is_last;
+    __threadfence();
+    __syncthreads();
+    if (THREAD == 0) is_last = atomicInc((unsigned *)ticket, gridDim.x - 1) == gridDim.x - 1;
+    __syncthreads();
+    if (is_last) __threadfence();
+    return is_last;
+}
+
+/* Expressions are templates: they give one value, or four neighbours from 16-byte loads. */
+struct Quad {
+    float lane[4];
+    __device__ Quad() {}
+    __device__ Quad(float x) : lane{x, x, x, x} {}
+};
+template <class vec> struct Lanes {};
+#define ONE Lanes<float>()
+#define FOUR Lanes<Quad>()
+
+#define EACH_LANE(value)                                       \
+    Quad result;                                               \
+    UNROLLED for (int i = 0; i < 4; i++) result.lane[i] = value; \
+    return result
+
+INLINE Quad operator+(Quad a, Quad b) { EACH_LANE(a.lane[i] + b.lane[i]); }
+INLINE Quad operator-(Quad a, Quad b) { EACH_LANE(a.lane[i] - b.lane[i]); }
+INLINE Quad operator*(Quad a, Quad b) { EACH_LANE(a.lane[i] * b.lane[i]); }
+INLINE Quad operator/(Quad a, Quad b) { EACH_LANE(a.lane[i] / b.lane[i]); }
+
+INLINE float splat(float x) { return x; }
+INLINE float load(const float *from, Lanes<float>) { return *from; }
+INLINE void store(float *to, float value, Lanes<float>) { *to = value; }
+
+INLINE Quad load(const float *from, Lanes<Quad>) {
+    const float4 values = *(const float4 *)from;
+    EACH_LANE(i == 0 ? values.x : i == 1 ? values.y : i == 2 ? values.z : values.w);
+}
+
+INLINE void store(float *to, Quad value, Lanes<Quad>) {
+    *(float4 *)to = float4{value.lane[0], value.lane[1], value.lane[2], value.lane[3]};
+}

@@ -1,0 +1,60 @@
+/* What a plan's expressions call, and the arguments of the kernels that are made from a plan. */
+
+#include "device.cuh"
+
+#define FUNCTION(name, value)                  \
+    INLINE float name(float x) { return value; } \
+    INLINE Quad name(Quad x) { EACH_LANE(name(x.lane[i])); }
+FUNCTION(f_neg, -x)
+FUNCTION(f_abs, fabsf(x))
+FUNCTION(f_sign, (x > 0) - (x < 0))
+FUNCTION(f_sqrt, sqrtf(x))
+FUNCTION(f_exp, expf(x))
+FUNCTION(f_log, logf(x))
+FUNCTION(f_sin, sinf(x))
+FUNCTION(f_cos, cosf(x))
+FUNCTION(f_tanh, tanhf(x))
+FUNCTION(f_sigmoid, 1.0f / (1.0f + expf(-x)))
+FUNCTION(f_gelu, 0.5f * x * (1.0f + erff(0.70710678f * x)))
+FUNCTION(f_gelu_slope, 0.5f * (1.0f + erff(0.70710678f * x)) + 0.39894228f * x * expf(-0.5f * x * x))
+
+/* Unlike fmaxf, these let a NaN in their first argument through. */
+INLINE float f_max(float a, float b) { return a < b ? b : a; }
+INLINE float f_min(float a, float b) { return b < a ? b : a; }
+INLINE Quad f_max(Quad a, Quad b) { EACH_LANE(f_max(a.lane[i], b.lane[i])); }
+INLINE Quad f_min(Quad a, Quad b) { EACH_LANE(f_min(a.lane[i], b.lane[i])); }
+
+/* Cell p of a ? x ny x nx frame, from a tensor that has only some of its axes: a missing axis has step 0. */
+INLINE float load_stretched(const float *from, idx p, Lanes<float>, idx ny, idx nx, idx step_z, idx step_y, idx step_x) {
+    return from[p / (ny * nx) * step_z + p / nx % ny * step_y + p % nx * step_x];
+}
+
+INLINE Quad load_stretched(const float *from, idx p, Lanes<Quad>, idx ny, idx nx, idx step_z, idx step_y, idx step_x) {
+    EACH_LANE(load_stretched(from, p + i, ONE, ny, nx, step_z, step_y, step_x));
+}
+
+/* Bit i is whether cell p + i is the first or last along an axis. */
+INLINE int on_face(idx p, unsigned step, unsigned length) {
+    int bits = 0;
+    UNROLLED for (int i = 0; i < 4; i++) bits |= ((p + i) / step % length == 0 || (p + i) / step % length == length - 1) << i;
+    return bits;
+}
+
+INLINE float marked(int bits, Lanes<float>) { return bits & 1; }
+INLINE Quad marked(int bits, Lanes<Quad>) { EACH_LANE(bits >> i & 1); }
+
+struct Launch {
+    Rows tensor[ARGUMENTS], scratch, ticket, mask;
+};
+
+/* One sample's addresses. */
+struct Args {
+    float *tensor[ARGUMENTS], *scratch, *ticket;
+};
+
+INLINE Args args_of(const Launch &launch) {
+    Args a;
+    UNROLLED for (int i = 0; i < ARGUMENTS; i++) a.tensor[i] = own(launch.tensor[i]);
+    a.scratch = own(launch.scratch), a.ticket = own(launch.ticket);
+    return a;
+}

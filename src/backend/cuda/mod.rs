@@ -1,0 +1,53 @@
+//! The CUDA back end. All of it but `driver/real.rs` also runs on the host, under `driver/emulated.rs`.
+
+mod conv;
+mod driver;
+mod emit;
+mod gpu;
+pub mod library;
+pub mod nvrtc;
+mod program;
+#[cfg(test)]
+mod tests;
+
+pub use driver::Command;
+pub use emit::{Step, Sums, launches};
+pub use gpu::{Gpu, Graph, Rows};
+pub use program::{Bindings, Program, Workspace};
+
+use super::source::{Dialect, templates};
+
+/// In a block, unless a kernel has a reason for another number.
+const THREADS: usize = 256;
+
+#[derive(Clone, Copy)]
+struct Cuda;
+
+impl Dialect for Cuda {
+    const TEMPLATES: &[(&str, &str)] = templates![
+        "add_parts.cu",
+        "attention.cuh",
+        "attention_keys.cuh",
+        "box.cuh",
+        "contract.cuh",
+        "conv.cuh",
+        "correlate.cuh",
+        "device.cuh",
+        "elementwise.cuh",
+        "emulator.cpp",
+        "expressions.cuh",
+        "fold.cuh",
+        "host.h",
+        "lines.cuh",
+        "map.cuh",
+        "reduce.cuh",
+        "shim.h",
+        "solver.cu",
+        "stage.cuh",
+        "tally.cuh",
+        "training.cu"
+    ];
+    const FUNCTION: &str = "template <class vec> INLINE";
+    const LANES: &str = "Lanes<vec> n";
+    const SUFFIX: &str = "";
+}

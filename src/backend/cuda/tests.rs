@@ -1,0 +1,70 @@
+use itertools::Itertools;
+
+use super::driver::Launch;
+use super::*;
+use crate::Spec;
+use crate::graph::plan::Plan;
+use crate::model::Lowered;
+use crate::testing::{domain, emulated};
+
+fn launch_plan(plan: &Plan, sums: Sums) -> Vec<String> {
+    let each = plan.kernels.iter().map(|kernel| (kernel, launches(plan, kernel, sums).unwrap().steps));
+    each.flat_map(|(kernel, steps)| steps.into_iter().map(|step| format!("{}: {step}", kernel.name))).collect()
+}
+
+#[test]
+fn the_papers_launch_plans() {
+    let (spec, square) = (Spec::shipped("disco").unwrap().set("blocks", 1).unwrap(), domain(&[128, 128], 2, "w"));
+    for domain in [domain(&[1024], 1, "p"), domain(&[512, 512], 4, "p"), domain(&[64; 3], 7, "p"), square.clone()] {
+        assert!(
+            launch_plan(&Lowered::new(spec.operator(&domain).unwrap().network).unwrap().plan, Sums::OfEachSample).len()
+                <= 24
+        );
+    }
+    let (operator, discovery) = spec.networks(&square).unwrap();
+    insta::assert_snapshot!(
+        "operator",
+        launch_plan(&Lowered::adjoint(operator).unwrap().0.plan, Sums::OfEachSample).join("\n")
+    );
+    let discovery = discovery.unwrap();
+    let mut stages = [discovery.hypernetwork, discovery.head]
+        .into_iter()
+        .flat_map(|network| launch_plan(&Lowered::new(network).unwrap().plan, Sums::OfTheBatch));
+    insta::assert_snapshot!("discovery", stages.join("\n"));
+}
+
+/// Runs a body in two blocks of 64 threads, each with a value of `to`.
+fn run(body: &str) -> crate::Result<Vec<f32>> {
+    let (gpu, mut source) = (emulated(), "#define THREADS 64\n".to_owned());
+    Cuda::include(&mut source, "device.cuh");
+    source += &format!(
+        "KERNEL run(const Rows to) {{\n__shared__ float all[THREADS]; float &result = to.first[BLOCK * THREADS + THREAD]; {body} }}\n"
+    );
+    let to = gpu.rows(1, 128)?;
+    gpu.run(&[Command::Launch(Launch::new(gpu.load(&source, "run", 64)?, 2, 1).rows([Some(&to)]))])?;
+    to.download()
+}
+
+#[test]
+fn the_emulator_shows_faults_that_a_gpu_might_hide() {
+    let reversed = |barrier| {
+        run(&format!("all[THREAD] = 1 + THREAD + BLOCK * THREADS; {barrier} result = all[63 - THREAD];")).unwrap()
+    };
+    let want = (0..128).map(|thread| (1 + (thread ^ 63)) as f32).collect_vec();
+    assert!(reversed("__syncthreads();") == want && reversed("__shfl_xor_sync(~0, 0, 1);") != want);
+    assert_eq!(run("result = block_sum(THREAD);").unwrap(), [2016.0; 128]);
+    assert!(run("if (THREAD < 40) __syncthreads();").unwrap_err().to_string().contains("reach a barrier"));
+    assert!(run("if (THREAD < 40) result = warp_sum(1);").unwrap_err().to_string().contains("reach a shuffle"));
+}
+
+#[test]
+fn too_little_memory_is_said_plainly() {
+    assert!(
+        emulated()
+            .rows(8, 1 << 30)
+            .err()
+            .unwrap()
+            .to_string()
+            .contains("has no room for 34.36 GB more: use a smaller batch")
+    );
+}

@@ -1,0 +1,78 @@
+//! Context to θ to next state.
+
+use itertools::{Itertools, izip};
+
+use super::{Compiled, CompiledOperator, for_each_sample};
+use crate::backend::{Pass, Sample, Shared, zeros};
+use crate::graph::RESULT;
+use crate::lang::OperatorNetwork;
+use crate::model::engine::{Engine, Session};
+use crate::model::{Bound, Lowered, Part};
+use crate::solver::Outcome;
+use crate::{Error, Result};
+
+pub struct Networks {
+    operator: CompiledOperator,
+    /// The hypernetwork and the head, with the lengths of their results.
+    stages: Vec<(Compiled, usize)>,
+}
+
+impl Networks {
+    pub fn new(operator: OperatorNetwork, stages: Vec<(Part, Lowered)>) -> Result<Networks> {
+        let stages = stages.iter().map(|(_, Lowered { plan, .. })| Ok((Compiled::new(plan)?, plan.result_len())));
+        Ok(Networks { stages: stages.collect::<Result<_>>()?, operator: CompiledOperator::new(operator)? })
+    }
+}
+
+impl Engine for Networks {
+    fn session<'a>(&'a self, weights: Bound<'a>) -> Result<Box<dyn Session + 'a>> {
+        Ok(Box::new(Working { networks: self, weights, thetas: vec![] }))
+    }
+
+    fn batch_len(&self, context_len: usize) -> usize {
+        ((1 << 22) / context_len).clamp(1, 4) * rayon::current_num_threads()
+    }
+}
+
+struct Working<'a> {
+    networks: &'a Networks,
+    weights: Bound<'a>,
+    thetas: Vec<Vec<f32>>,
+}
+
+impl Session for Working<'_> {
+    fn discover(&mut self, contexts: &[Vec<f32>]) -> Result<()> {
+        let Working { networks, weights, thetas } = self;
+        *thetas = contexts.iter().map(|_| zeros(networks.operator.layout.len())).try_collect()?;
+        let [(hypernetwork, token_len), (head, _)] = &networks.stages[..] else { return Ok(()) };
+        let tokens = for_each_sample(contexts, |_, context, threaded| {
+            let mut token = zeros(*token_len)?;
+            hypernetwork.run(
+                Sample::new(context).writing(RESULT, &mut token),
+                &mut Shared::weights(&weights[Part::Hypernetwork]),
+                threaded,
+            )?;
+            Ok(token)
+        })?;
+        let mut workspaces = head.workspaces(tokens.len())?;
+        let samples = izip!(&tokens, thetas, &mut workspaces);
+        let samples =
+            samples.map(|(token, theta, workspace)| (Sample::new(token).writing(RESULT, theta), &mut **workspace));
+        head.program.run_together(Pass::Both, samples, &mut Shared::weights(&weights[Part::Head]), true)
+    }
+
+    fn advance(&mut self, states: &mut [Vec<f32>]) -> Result<Vec<Outcome>> {
+        for_each_sample(states.iter_mut().zip_eq(&self.thetas), |_, (state, theta), threaded| {
+            match self.networks.operator.advance(state, (theta, &self.weights[Part::Operator]), threaded, |_, _, _| {})
+            {
+                Err(Error::NotFinite { time, .. }) => Ok(Err(time)),
+                steps => steps.map(Ok),
+            }
+        })
+    }
+
+    #[cfg(test)]
+    fn thetas(&self) -> Result<Vec<f32>> {
+        Ok(self.thetas.concat())
+    }
+}

@@ -1,0 +1,93 @@
+//! Training on a GPU. Weights, gradient and moments stay there; the host fetches them to validate and to save.
+
+use bytemuck::Zeroable;
+use itertools::Itertools;
+
+use super::Recipe;
+use super::learner::{Batch, State, Trainer};
+use super::optimizer::Update;
+use crate::Result;
+use crate::backend::cuda::library::TrainingKernels;
+use crate::backend::cuda::{Command, Gpu, Rows};
+use crate::graph::weights::Weight;
+use crate::model::cuda::Backprop;
+use crate::model::{Part, Predictor};
+use crate::solver::Steps;
+
+pub struct Resident {
+    gpu: Gpu,
+    kernels: TrainingKernels,
+    tasks: Vec<Backprop>,
+    /// These are laid out alike, by the optimizer's slots.
+    weights: Rows,
+    gradient: Rows,
+    moments: Vec<Rows>,
+    updates: Rows,
+    optimize: [Command; 1],
+}
+
+impl Resident {
+    pub fn new(gpu: &Gpu, State { model, optimizer, predictors }: &State, recipe: &Recipe) -> Result<Resident> {
+        let (offsets, kernels) = (optimizer.offsets(), TrainingKernels::new(gpu)?);
+        let (weights, gradient) = (gpu.rows(1, optimizer.len())?.for_all(), gpu.zeros(1, optimizer.len())?.for_all());
+        for slot in &optimizer.slots {
+            weights.part(slot.range.start, slot.range.len())?.upload([&model.weights[&slot.key].values[..]])?;
+        }
+        let on_device = |(key, weight): &(String, Weight)| match offsets.get(key) {
+            Some(&offset) => weights.part(offset, weight.len()),
+            None => gpu.constant(&model.weights[key].values),
+        };
+        let task = |predictor: &Predictor| {
+            let of = |part| predictor.declared_by(part).iter().map(on_device).collect::<Result<_>>();
+            Backprop::new(
+                gpu,
+                &model.spec,
+                predictor,
+                recipe,
+                &[of(Part::Operator)?, of(Part::Hypernetwork)?, of(Part::Head)?],
+                (&gradient, &offsets),
+            )
+        };
+        let (tasks, moments): (_, Vec<Rows>) = (
+            predictors.iter().map(task).try_collect()?,
+            optimizer.moments.iter().map(|values| gpu.constant(values)).try_collect()?,
+        );
+        let (slots, updates) = (
+            optimizer.slots.iter().map(|slot| slot.range.clone()).collect_vec(),
+            gpu.constant(&vec![Update::zeroed(); optimizer.slots.len()])?,
+        );
+        let optimize = [kernels.optimize([&weights, &gradient], &moments, &slots, &updates)?];
+        Ok(Resident { gpu: gpu.clone(), kernels, tasks, weights, gradient, moments, updates, optimize })
+    }
+}
+
+impl Trainer for Resident {
+    fn accumulate(&mut self, _: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>> {
+        self.tasks[batch.task].accumulate(&batch.examples)
+    }
+
+    fn sum_of_squares(&mut self) -> Result<f64> {
+        self.kernels.sum_of_squares(&self.gradient)
+    }
+
+    fn discard(&mut self) -> Result<()> {
+        self.gpu.run(&[Command::Zero(self.gradient.clone())])
+    }
+
+    fn update(&mut self, _: &mut State, updates: Vec<Option<Update>>) -> Result<()> {
+        self.updates
+            .upload([&updates.into_iter().map(|update| update.unwrap_or(Update::zeroed())).collect_vec()[..]])?;
+        self.gpu.run(&self.optimize)
+    }
+
+    fn fetch(&self, State { model, optimizer, .. }: &mut State, moments: bool) -> Result<()> {
+        for slot in &optimizer.slots {
+            let values = self.weights.part(slot.range.start, slot.range.len())?.download()?;
+            model.weights.entry(slot.key.clone()).and_modify(|tensor| tensor.values = values);
+        }
+        for (moment, rows) in optimizer.moments.iter_mut().zip(&self.moments).filter(|_| moments) {
+            *moment = rows.download()?;
+        }
+        Ok(())
+    }
+}
