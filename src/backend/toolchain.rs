@@ -12,30 +12,20 @@ use crate::{Error, Result};
 
 const FLAGS: [&str; 5] = ["-ffp-contract=fast", "-fno-math-errno", "-fno-stack-protector", "-fPIC", "-shared"];
 
-pub struct Language {
-    name: &'static str,
-    /// The environment variable that names its compiler, the compiler otherwise, and Debian's package.
-    compiler: [&'static str; 3],
-    file: &'static str,
-}
-
-pub const C: Language = Language { name: "C", compiler: ["CC", "cc", "gcc"], file: "kernel.c" };
-pub const CPP: Language = Language { name: "C++", compiler: ["CXX", "c++", "g++"], file: "kernel.cpp" };
-
 pub struct Toolchain {
-    language: Language,
+    /// Its ending tells the compiler the language.
+    file: &'static str,
     /// The compiler and its options.
     command: Vec<String>,
     cache: Cache,
 }
 
 impl Toolchain {
-    pub fn new(language: Language, flags: &[&str]) -> Result<Toolchain> {
-        let [variable, usual, _] = language.compiler;
-        let compiler =
-            std::env::var(variable).ok().filter(|name| !name.trim().is_empty()).unwrap_or_else(|| usual.into());
+    /// `CC` names the compiler, if it is set.
+    pub fn new(file: &'static str, flags: &[&str]) -> Result<Toolchain> {
+        let compiler = std::env::var("CC").ok().filter(|name| !name.trim().is_empty()).unwrap_or_else(|| "cc".into());
         let command = compiler.split_whitespace().chain(FLAGS).chain(flags.iter().copied()).map(String::from).collect();
-        Ok(Toolchain { language, command, cache: Cache::open()? })
+        Ok(Toolchain { file, command, cache: Cache::open()? })
     }
 
     pub fn library(&self, source: &str) -> Result<Entry> {
@@ -44,8 +34,7 @@ impl Toolchain {
     }
 
     fn build(&self, source: &str, folder: &Path) -> Result<Vec<u8>> {
-        let (Language { name, compiler: [variable, _, package], file }, compiler) = (&self.language, &self.command[0]);
-        let (input, output) = (folder.join(file), folder.join("kernel.so"));
+        let (compiler, input, output) = (&self.command[0], folder.join(self.file), folder.join("kernel.so"));
         std::fs::write(&input, source).at(&input)?;
         let mut command = Command::new(compiler);
         command.args(&self.command[1..]).arg(&input).arg("-o").arg(&output).arg("-lm").stdin(Stdio::null());
@@ -55,15 +44,15 @@ impl Toolchain {
         match command.output() {
             Ok(done) if done.status.success() => std::fs::read(&output).at(&output),
             Ok(done) => Err(Error::Toolchain(format!(
-                "the {name} compiler `{compiler}` could not build a kernel ({}). discoc needs GCC or Clang\n{}",
+                "the C compiler `{compiler}` could not build a kernel ({}). discoc needs GCC or Clang\n{}",
                 done.status,
                 String::from_utf8_lossy(&done.stderr).lines().take(12).join("\n")
             ))),
             Err(fault) if fault.kind() == ErrorKind::NotFound => Err(Error::Toolchain(format!(
-                "no {name} compiler: `{compiler}` was not found. discoc builds its kernels with one; install GCC or \
-                 Clang (on Debian or Ubuntu, `apt install {package}`), or name one in {variable}"
+                "no C compiler: `{compiler}` was not found. discoc builds its kernels with one; install GCC or \
+                 Clang (on Debian or Ubuntu, `apt install gcc`), or name one in CC"
             ))),
-            Err(fault) => Err(Error::Toolchain(format!("cannot run the {name} compiler `{compiler}`: {fault}"))),
+            Err(fault) => Err(Error::Toolchain(format!("cannot run the C compiler `{compiler}`: {fault}"))),
         }
     }
 }

@@ -9,7 +9,7 @@ use libloading::Library;
 use rayon::prelude::*;
 
 use super::{Isa, emit};
-use crate::backend::toolchain::{C, Toolchain};
+use crate::backend::toolchain::Toolchain;
 use crate::backend::{Pass, Sample, Shared, zeros};
 use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};
@@ -79,7 +79,7 @@ const MAX_SCRATCH: usize = 1 << 28;
 
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
-        let toolchain = Toolchain::new(C, &[&["-std=gnu11", "-O2"], isa.flags()].concat())?;
+        let toolchain = Toolchain::new("kernel.c", &[&["-std=gnu11", "-O2"], isa.flags()].concat())?;
         let units = plan.kernels.iter().map(|kernel| emit(plan, kernel, isa)).collect_vec();
         if let Some((_, kernel)) = units.iter().zip(&plan.kernels).find(|(unit, _)| unit.scratch > MAX_SCRATCH) {
             return Err(Error::Limit(format!("`{}` is too large: one tile of it needs over 1 GB", kernel.name)));

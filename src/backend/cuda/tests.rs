@@ -53,7 +53,7 @@ fn the_emulator_shows_faults_that_a_gpu_might_hide() {
     let want = (0..128).map(|thread| (1 + (thread ^ 63)) as f32).collect_vec();
     assert!(reversed("__syncthreads();") == want && reversed("__shfl_xor_sync(~0, 0, 1);") != want);
     assert_eq!(run("result = block_sum(THREAD);").unwrap(), [2016.0; 128]);
-    assert!(run("if (THREAD < 40) __syncthreads();").unwrap_err().to_string().contains("reach a barrier"));
+    assert!(run("if (THREAD < 32) __syncthreads();").unwrap_err().to_string().contains("reach a barrier"));
     assert!(run("if (THREAD < 40) result = warp_sum(1);").unwrap_err().to_string().contains("reach a shuffle"));
 }
 

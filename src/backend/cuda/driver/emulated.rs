@@ -11,14 +11,15 @@ use rayon::prelude::*;
 use super::{Address, Command, Driver, Gemm, Launch, Matrix};
 use crate::backend::cuda::Cuda;
 use crate::backend::source::Dialect;
-use crate::backend::toolchain::{CPP, Toolchain};
+use crate::backend::toolchain::Toolchain;
 use crate::{Error, Result};
 
 /// A misaligned wide load, or an index beyond a shared array, stops the process as it would stop a GPU's kernel.
-const FLAGS: [&str; 7] = [
+const FLAGS: [&str; 8] = [
     "-std=c++17",
     "-O1",
     "-w",
+    "-fno-exceptions",
     "-fno-strict-aliasing",
     "-U_FORTIFY_SOURCE",
     "-fsanitize=alignment,bounds",
@@ -52,7 +53,7 @@ fn load(toolchain: &Toolchain, source: &str) -> Result<&'static Library> {
 
 impl Emulated {
     pub fn open() -> Result<Emulated> {
-        let (toolchain, mut source) = (Toolchain::new(CPP, &FLAGS)?, String::new());
+        let (toolchain, mut source) = (Toolchain::new("kernel.cpp", &FLAGS)?, String::new());
         Cuda::include(&mut source, "emulator.cpp");
         // SAFETY: emulator.cpp defines it with this type.
         let run_block = *unsafe { load(&toolchain, &source)?.get::<RunBlock>("run_block") }.map_err(unloadable)?;

@@ -10,15 +10,12 @@
 
 #include "shim.h"
 
-enum State { READY, AT_SHUFFLE, AT_BARRIER, DONE };
 /* The odd size spreads the stacks over the cache. */
 enum { MOST_THREADS = 1024, STACK_BYTES = (128 << 10) + 320 };
 
 struct Fibre {
     jmp_buf at;
     State state;
-    int from_lane;
-    unsigned long long offered, received;
 };
 
 struct Machine {
@@ -32,31 +29,18 @@ struct Machine {
 
 static __thread Machine *machine;
 
-/* swapcontext would make a system call at each switch. */
-__attribute__((noinline)) static void hand_over(jmp_buf from, jmp_buf to) {
-    if (!_setjmp(from)) _longjmp(to, 1);
-}
-
-static Fibre &pause_at(State state) {
-    Fibre &own = machine->fibres[machine->host.thread];
-    own.state = state;
-    hand_over(own.at, machine->scheduler);
-    return own;
-}
-
-static void barrier() { pause_at(AT_BARRIER); }
-
-static unsigned long long shuffle(unsigned long long bits, int from_lane) {
-    Fibre &own = machine->fibres[machine->host.thread];
-    own.offered = bits, own.from_lane = from_lane;
-    return pause_at(AT_SHUFFLE).received;
+/* Hands over to the warp's next lane, or after the last to the scheduler. swapcontext would make a system call. */
+__attribute__((noinline)) static void pause_at(Host *host, State state) {
+    Machine *const own = (Machine *)host;
+    Fibre *const fibre = own->fibres + host->thread;
+    fibre->state = state;
+    if (!_setjmp(fibre->at)) _longjmp(++host->thread % 32 ? fibre[1].at : own->scheduler, 1);
 }
 
 static void serve() {
-    for (;;) {
-        pause_at(DONE);
-        machine->entry->enter(machine->parameters, &machine->host);
-    }
+    Machine *const own = machine;
+    if (!_setjmp(own->fibres[own->started++].at)) _longjmp(own->scheduler, 1);
+    for (;; pause_at(&own->host, DONE)) own->entry->enter(own->parameters, &own->host);
 }
 
 __attribute__((noinline)) static bool start_fibre() {
@@ -64,32 +48,34 @@ __attribute__((noinline)) static bool start_fibre() {
     if (getcontext(&context) || !(context.uc_stack.ss_sp = malloc(STACK_BYTES))) return false;
     context.uc_stack.ss_size = STACK_BYTES, context.uc_link = nullptr;
     makecontext(&context, serve, 0);
-    machine->host.thread = machine->started++;
     if (!_setjmp(machine->scheduler)) setcontext(&context);
     return true;
 }
 
-static bool run_warp(unsigned first) {
-    for (Fibre *lanes = machine->fibres + first;;) {
-        int shuffling = 0;
-        for (int lane = 0; lane < 32; lane++) {
-            machine->host.thread = first + lane;
-            if (lanes[lane].state == READY) hand_over(machine->scheduler, lanes[lane].at);
-            shuffling += lanes[lane].state == AT_SHUFFLE;
-        }
-        if (shuffling < 32) return shuffling == 0;
-        for (int lane = 0; lane < 32; lane++) lanes[lane].received = lanes[lanes[lane].from_lane].offered, lanes[lane].state = READY;
+__attribute__((noinline)) static void run_lanes(unsigned first) {
+    machine->host.thread = first, machine->host.turn++;
+    if (!_setjmp(machine->scheduler)) _longjmp(machine->fibres[first].at, 1);
+}
+
+/* Where all its lanes have stopped, or READY if they differ. */
+static State run_warp(unsigned first) {
+    for (const Fibre *lanes = machine->fibres + first;;) {
+        run_lanes(first);
+        for (int lane = 1; lane < 32; lane++)
+            if (lanes[lane].state != lanes[0].state) return READY;
+        if (lanes[0].state != AT_SHUFFLE) return lanes[0].state;
     }
 }
 
 static const char *schedule(unsigned threads) {
     for (unsigned waiting = threads; waiting;) {
-        if (waiting < threads) return "only some threads of a block reach a barrier";
-        for (unsigned thread = 0; thread < threads; thread++) machine->fibres[thread].state = READY;
-        for (unsigned first = 0; first < threads; first += 32)
-            if (!run_warp(machine->host.block_x % 2 ? threads - 32 - first : first)) return "only some threads of a warp reach a shuffle";
+        if (waiting < threads) return "only some warps of a block reach a barrier";
         waiting = 0;
-        for (unsigned thread = 0; thread < threads; thread++) waiting += machine->fibres[thread].state == AT_BARRIER;
+        for (unsigned first = 0; first < threads; first += 32) {
+            const State state = run_warp(machine->host.block_x % 2 ? threads - 32 - first : first);
+            if (state == READY) return "only some threads of a warp reach a shuffle or a barrier";
+            waiting += 32 * (state == AT_BARRIER);
+        }
     }
     return nullptr;
 }
@@ -102,7 +88,7 @@ extern "C" const char *run_block(const Entry *entry, const void *parameters, con
     if (!machine && !(machine = (Machine *)calloc(1, sizeof(Machine)))) return "there is no memory for threads";
     while (machine->started < threads)
         if (!start_fibre()) return "there is no memory for threads";
-    machine->host = {0, launch[2], launch[3], launch[4], barrier, shuffle};
+    machine->host = {0, launch[2], launch[3], launch[4], pause_at};
     machine->entry = entry, machine->parameters = parameters;
     const char *fault = schedule(threads);
     /* Its fibres are stuck within the kernel. */

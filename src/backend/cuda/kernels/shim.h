@@ -24,14 +24,15 @@ float fabsf(float), sqrtf(float), expf(float), logf(float), sinf(float), cosf(fl
 double sqrt(double), pow(double, double), fmax(double, double), fmin(double, double);
 }
 
-static inline void __syncthreads() { host->barrier(); }
+static inline void __syncthreads() { host->pause(host, AT_BARRIER); }
 static inline void __threadfence() { __atomic_thread_fence(__ATOMIC_SEQ_CST); }
 
 template <class T> static inline T __shfl_xor_sync(unsigned, T value, int across) {
-    unsigned long long bits = 0;
-    __builtin_memcpy(&bits, &value, sizeof value);
-    bits = host->shuffle(bits, host->thread % 32 ^ across);
-    __builtin_memcpy(&value, &bits, sizeof value);
+    Host *const own = host;
+    unsigned long long *offered = own->offered[own->turn % 2];
+    __builtin_memcpy(offered + own->thread % 32, &value, sizeof value);
+    own->pause(own, AT_SHUFFLE);
+    __builtin_memcpy(&value, offered + (own->thread % 32 ^ across), sizeof value);
     return value;
 }
 
