@@ -47,6 +47,8 @@ pub struct Domain {
     pub(crate) grid: Vec<usize>,
     pub(crate) fields: usize,
     pub(crate) boundary: Vec<Boundary>,
+    /// Fields that are constant in time, and so no part of the state.
+    pub(crate) constants: usize,
 }
 
 impl Domain {
@@ -64,7 +66,22 @@ impl Domain {
                 "a {shown} grid is too large: a frame holds {MAX_STORED_VALUES} values at most"
             )));
         }
-        Ok(Domain { grid: grid.to_vec(), fields, boundary: per_axis(boundary, rank)? })
+        Ok(Domain { grid: grid.to_vec(), fields, boundary: per_axis(boundary, rank)?, constants: 0 })
+    }
+
+    pub(crate) fn with_constants(self, constants: usize) -> Result<Domain> {
+        if constants > MAX_FIELDS || constants * self.cells() > MAX_STORED_VALUES {
+            return Err(Error::Limit(format!("{constants} constant fields are too many: see --constants")));
+        }
+        Ok(Domain { constants, ..self })
+    }
+
+    pub(crate) fn on_grid(&self, grid: &[usize]) -> Result<Domain> {
+        Domain::new(grid, self.fields, &self.boundary)?.with_constants(self.constants)
+    }
+
+    pub(crate) fn constants_len(&self) -> usize {
+        self.constants * self.cells()
     }
 
     /// The values in one state, which is laid out as `[field, grid..]`, row-major.
@@ -98,6 +115,7 @@ impl fmt::Display for Domain {
             Ok(all) => all.to_string(),
             Err(_) => self.boundary.iter().join(","),
         };
-        write!(f, "{}, {}, {boundary}", self.grid.iter().join("x"), crate::text::count(self.fields, "field"))
+        let constants = if self.constants > 0 { format!(" and {} constant", self.constants) } else { String::new() };
+        write!(f, "{}, {}{constants}, {boundary}", self.grid.iter().join("x"), crate::text::count(self.fields, "field"))
     }
 }

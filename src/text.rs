@@ -46,3 +46,9 @@ pub fn suggest<'a>(typed: &str, names: impl IntoIterator<Item = &'a str> + Clone
 pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).join("")
 }
+
+/// Four significant figures at most: `0.05`, `1235`, `1e-8`.
+pub fn significant(value: f64) -> String {
+    let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
+    if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+}

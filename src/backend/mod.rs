@@ -46,13 +46,13 @@ impl Pass {
 
 /// One sample's buffers, by the slots that `graph` names. Those that a pass does not use may be empty.
 pub struct Sample<'a> {
-    pub inputs: [&'a [f32]; 5],
+    pub inputs: [&'a [f32]; crate::graph::INPUTS],
     pub outputs: [&'a mut [f32]; 2],
 }
 
 impl<'a> Sample<'a> {
     pub fn new(argument: &'a [f32]) -> Sample<'a> {
-        Sample { inputs: [argument, &[], &[], &[], &[]], outputs: [&mut [], &mut []] }
+        Sample { inputs: Default::default(), outputs: Default::default() }.reading(crate::graph::ARGUMENT, argument)
     }
 
     pub fn reading(mut self, slot: usize, values: &'a [f32]) -> Sample<'a> {

@@ -34,7 +34,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    keep_inputs(&args.out, &[&args.input, &args.spec])?;
+    keep_inputs(&args.out, [&*args.input, &args.spec])?;
     let (spec, path) = (common.spec(&args.spec)?, &args.input);
     let mut input = Reader::open(path, "a safetensors file")?;
     let u = input.require("u")?;
@@ -43,6 +43,9 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     };
     let domain = Domain::new(grid, fields, or_walls(&args.boundary));
     let domain = domain.map_err(|fault| Error::file(path, format!("`u` has shape {:?}: {fault}", u.shape)))?;
+    let constants =
+        input.tensor("constants")?.map_or(Ok((0, vec![])), |given| constants(given, batch, grid)).at(path)?;
+    let domain = domain.with_constants(constants.0)?;
     let (device, operator, mut learned) = (common.device()?, spec.operator(&domain)?, vec![]);
     let (declared, layout) = (&operator.network.weights, &operator.layout);
     for weight in declared {
@@ -69,6 +72,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let inputs = Inputs {
         u: &u.values,
         theta: &theta,
+        constants: &constants.1,
         learned: &learned,
         cotangent: cotangent.as_ref().map_or(&[], |given| &given.values),
     };
@@ -100,6 +104,17 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let names: Vec<&str> = outputs.iter().map(|(name, _)| name.as_str()).collect();
     let text = format!("wrote {} for {} to {}\n", names.join(", "), count(batch, "sample"), args.out.display());
     Ok(Report::new(text + &print::steps(steps.iter().copied().sum()), json!({"tensors": names, "solver": steps})))
+}
+
+/// How many constant fields there are, and their values for each sample.
+fn constants(given: Tensor, batch: usize, grid: &[usize]) -> Result<(usize, Vec<f32>), String> {
+    match given.shape[..] {
+        _ if !is_finite(&given.values) => Err("`constants` holds NaN or infinity".into()),
+        [rows, count, ref own @ ..] if own == grid && (rows == 1 || rows == batch) => {
+            Ok((count, given.values.repeat(batch / rows)))
+        }
+        _ => Err(format!("`constants` has shape {:?}, not [batch, constant fields, grid…]", given.shape)),
+    }
 }
 
 /// One θ for each sample.

@@ -19,7 +19,7 @@ use crate::lang::Spec;
 use crate::model::cpu::Compiled;
 use crate::model::engine::{self, Inputs, prepare};
 use crate::model::scaling::Units;
-use crate::model::{Example, Lowered, Model, Predictor, System};
+use crate::model::{Constant, Context, Example, Lowered, Model, Predictor, System};
 use crate::solver::all_finite;
 use crate::train::Recipe;
 use crate::train::learner::{Batch, Learner, State};
@@ -62,6 +62,9 @@ enum Job {
     #[cfg(feature = "luminal-cuda")]
     Unfused,
 }
+
+/// States, θ and constant fields; and the operator's learned weights.
+type Operands = ([Vec<f32>; 3], Vec<Vec<f32>>);
 
 struct Bench {
     device: Device,
@@ -141,20 +144,23 @@ impl Bench {
         Ok(values)
     }
 
-    /// States, θ and the operator's learned weights.
-    fn inputs(&mut self, batch: usize) -> Result<([Vec<f32>; 2], Vec<Vec<f32>>)> {
+    fn inputs(&mut self, batch: usize) -> Result<Operands> {
         let operator = self.spec.operator(&self.domain)?;
         let theta = (0..batch).flat_map(|_| operator.layout.random_theta(self.random.random())).collect();
         let learned = operator.network.weights.iter().map(|weight| weight.initial_values(&mut self.random)).collect();
-        Ok(([self.normal(batch * self.domain.state_len())?, theta], learned))
+        Ok((
+            [self.normal(batch * self.domain.state_len())?, theta, self.normal(batch * self.domain.constants_len())?],
+            learned,
+        ))
     }
 
     fn time(&mut self, job: Job) -> Result<f64> {
         if !matches!(job, Job::Discover | Job::Predict | Job::Train) {
-            let ([u, theta], learned) = self.inputs(self.batch)?;
+            let ([u, theta, constants], learned) = self.inputs(self.batch)?;
             let inputs = Inputs {
                 u: &u,
                 theta: &theta,
+                constants: &constants,
                 learned: &learned.iter().map(Vec::as_slice).collect_vec(),
                 cotangent: &u,
             };
@@ -175,12 +181,16 @@ impl Bench {
         }
         let fields = (0..self.domain.fields).map(|field| field.to_string()).collect_vec();
         let statistics = vec![Units { offset: 0.0, scale: 1.0 }; fields.len()];
-        let system = System { statistics, ..System::new("random", &self.domain.boundary, &fields) };
+        let constants =
+            (0..self.domain.constants).map(|index| Constant { name: index.to_string(), scale: 1.0 }).collect();
+        let system = System { statistics, constants, ..System::new("random", &self.domain.boundary, &fields) };
         let predictor = Predictor::new(&self.device, &self.spec, &system, &self.domain.grid)?;
         let mut model = Model::untrained(self.spec.clone(), vec![system]);
         model.initialise(&predictor, &mut self.random);
-        let contexts: Vec<_> =
-            (0..self.batch).map(|_| self.normal(predictor.context * self.domain.state_len())).try_collect()?;
+        let (frames, constants) = (predictor.context * self.domain.state_len(), self.domain.constants_len());
+        let contexts =
+            (0..self.batch).map(|_| Ok(Context { frames: self.normal(frames)?, constants: self.normal(constants)? }));
+        let contexts = contexts.collect::<Result<Vec<_>>>()?;
         if job == Job::Train {
             let (recipe, future) =
                 (Recipe { batch: self.batch, ..Recipe::default() }, [self.normal(self.domain.state_len())?]);
@@ -209,7 +219,7 @@ impl Bench {
                 "--kernels times the CPU's kernels; on a GPU, run this under Nsight Systems".into(),
             ));
         }
-        let (([u, theta], learned), network, len) =
+        let (([u, theta, constants], learned), network, len) =
             (self.inputs(1)?, self.spec.operator(&self.domain)?, self.domain.state_len());
         let (Lowered { plan, .. }, sums) =
             if with_gradients { Lowered::adjoint(network)? } else { (Lowered::new(network.network)?, 0) };
@@ -217,7 +227,8 @@ impl Bench {
         let (mut du, mut gradient, mut sums, mut workspace) =
             (zeros(len)?, zeros(len)?, zeros(sums)?, program.workspace()?);
         let runs = self.repeat(|| {
-            let sample = Sample { inputs: [&u, &theta, &[0.0], &u, &[]], outputs: [&mut du, &mut gradient] };
+            let sample =
+                Sample { inputs: [&u, &theta, &[0.0], &u, &[], &constants], outputs: [&mut du, &mut gradient] };
             program.profile(sample, &mut Shared { weights: &weights, sums: &mut sums }, &mut workspace)
         })?;
         let microseconds = |index: usize| 1e6 * median(runs.iter().map(|(_, times)| times[index]));

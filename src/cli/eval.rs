@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::options::{Common, open_all};
+use super::options::{Common, Data};
 use super::{Report, print};
 use crate::Result;
 use crate::study::evaluate::{Choice, Evaluation, HORIZONS};
@@ -18,9 +18,6 @@ use crate::text::count;
 pub struct Args {
     /// A model, or a spec that has no weights to learn
     model: PathBuf,
-    /// Files or folders of trajectories
-    #[arg(required = true)]
-    data: Vec<PathBuf>,
     /// Which trajectories to score
     #[arg(long, value_enum, default_value = "test")]
     split: Choice,
@@ -39,6 +36,8 @@ pub struct Args {
     /// Give each context the θ of another trajectory, to see how much θ matters
     #[arg(long, conflicts_with = "discover_once")]
     swap_theta: bool,
+    #[command(flatten)]
+    data: Data,
 }
 
 type Metric = fn(&FieldScore) -> Mean;
@@ -46,8 +45,7 @@ const METRICS: [(&str, Metric); 3] =
     [("nrmse", |field| field.nrmse), ("vrmse", |field| field.vrmse), ("persistence", |field| field.persistence)];
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    let (device, sets) = (common.device()?, open_all(&args.data)?);
-    let model = common.model_for(&args.model, &sets.iter().map(|set| &set.files[0]).collect_vec(), &[])?;
+    let (device, (model, sets)) = (common.device()?, common.model_with_data(&args.model, &args.data, true)?);
     let horizons = args.horizons.iter().map(|&ahead| ahead.max(1)).sorted().dedup().collect_vec();
     let theta = match (args.swap_theta, args.discover_once) {
         (true, _) => Theta::Swapped,
@@ -56,8 +54,8 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     };
     let (mut text, mut systems, mut all) = (vec![], vec![], vec![]);
     for set in &sets {
-        let matched = matching::find(&model.systems, args.system.as_deref(), &set.files[0], &[])?;
-        matched.notices.iter().for_each(print::notice);
+        let matched = matching::find(&model.systems, args.system.as_deref(), set)?;
+        print::notices(&matched.notices);
         let evaluation =
             Evaluation::new(&device, &model, &matched, set, args.split, args.windows.map(|most| most as usize))?;
         if evaluation.trained_on > 0 {

@@ -22,7 +22,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    keep_inputs(&args.out, &[&args.checkpoint])?;
+    keep_inputs(&args.out, [&*args.checkpoint])?;
     let Imported { model, parameters, skipped } = import(&args.checkpoint, &common.settings)?;
     for name in &skipped {
         notice(format!("the system `{name}` is left out: it is not one of the authors', so its fields are not known"));

@@ -7,6 +7,7 @@ mod compile;
 mod convert;
 mod eval;
 mod import;
+mod inspect;
 mod options;
 mod predict;
 mod print;
@@ -48,6 +49,8 @@ enum Command {
     Predict(predict::Args),
     /// Make trajectories of a known equation, with coefficients that vary between them
     Simulate(simulate::Args),
+    /// Say how data is read, and what is wrong with it
+    Inspect(inspect::Args),
     /// Rewrite data in The Well's layout
     Convert(convert::Args),
     /// Train a spec on trajectories of one system or several
@@ -99,6 +102,7 @@ fn run(command: Command, common: &Common) -> Result<Report> {
         Command::Import(args) => import::run(args, common),
         Command::Predict(args) => predict::run(args, common),
         Command::Simulate(args) => simulate::run(args, common),
+        Command::Inspect(args) => inspect::run(args),
         Command::Convert(args) => convert::run(args),
         Command::Train(args) => train::run(*args, common),
         Command::Eval(args) => eval::run(args, common),

@@ -7,13 +7,11 @@ use itertools::Itertools;
 use super::print;
 use crate::backend::Device;
 use crate::backend::cuda::Gpu;
-use crate::data::Dataset;
 use crate::data::corpus::{self, Set};
+use crate::data::{Grid, Precedent, Reading};
 use crate::domain::{Boundary, Domain};
 use crate::lang::Spec;
 use crate::model::{Model, System};
-use crate::study::matching::chosen_fields;
-use crate::text::count;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -92,18 +90,23 @@ impl Common {
         if self.settings.is_empty() { Ok(model) } else { model.with_spec(spec) }
     }
 
-    /// A stored model, or a spec with nothing to learn, which is a model of whatever data it is given.
-    pub fn model_for(&self, path: &Path, files: &[&Dataset], chosen: &[String]) -> Result<Model> {
+    /// A model and its data, read as the model's own was. A spec with nothing to learn is a model of any data.
+    /// Without `same_frames`, the frames that training chose are not chosen again.
+    pub fn model_with_data(&self, path: &Path, data: &Data, same_frames: bool) -> Result<(Model, Vec<Set>)> {
         let is_spec = path.extension().is_some_and(|ending| ending == "disco")
             || !path.exists() && Spec::ships(&path.to_string_lossy());
         if !is_spec {
-            return self.model(path);
+            let model = self.model(path)?;
+            let mut precedents = model.systems.iter().flat_map(|system| system.readings.clone()).collect_vec();
+            precedents.iter_mut().filter(|_| !same_frames).for_each(|known| known.options.frames = None);
+            return Ok((model, open(&data.paths, &data.reading, &precedents)?));
         }
-        let mut model = Model::untrained(self.spec(path)?, vec![]);
-        for data in files {
-            let (description, names) = (data.description(), data.description().fields());
-            let fields: Vec<_> = chosen_fields(data, chosen)?.into_iter().map(|field| names[field].clone()).collect();
+        let (mut model, sets) = (Model::untrained(self.spec(path)?, vec![]), data.open()?);
+        for set in &sets {
+            let (description, names) = (set.description(), set.description().fields());
+            let fields = set.files[0].fields_in_order().into_iter().map(|field| names[field].clone()).collect_vec();
             let system = System::new(&description.name, &description.boundary(), &fields);
+            let system = system.offering(&description.constant_fields(), &model.spec, &description.grid())?;
             let (operator, discovery) = model.spec.networks(&system.domain(&description.grid())?)?;
             if operator.network.learned()
                 + discovery.map_or(0, |found| found.hypernetwork.learned() + found.head.learned())
@@ -115,7 +118,7 @@ impl Common {
                 model.systems.push(system);
             }
         }
-        Ok(model)
+        Ok((model, sets))
     }
 
     pub fn spec(&self, path: &Path) -> Result<Spec> {
@@ -124,47 +127,65 @@ impl Common {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Shape")]
-pub struct Shape {
-    /// Cells along each axis, such as 128x128
-    #[arg(long, value_parser = grid)]
-    grid: Option<Grid>,
-    /// The number of fields
-    #[arg(long, value_name = "N")]
-    fields: Option<usize>,
-    /// `periodic` or `wall`: one word, or one for each axis with commas [default: wall]
-    #[arg(long, value_delimiter = ',')]
-    boundary: Vec<Boundary>,
-    /// Take the grid, fields and boundary from a data file
-    #[arg(long, value_name = "DATA")]
-    like: Option<PathBuf>,
+pub struct Data {
+    /// Files or folders of trajectories: HDF5, NetCDF-4 or .npy
+    #[arg(required = true, value_name = "DATA")]
+    pub paths: Vec<PathBuf>,
+    #[command(flatten)]
+    pub reading: Reading,
 }
 
-#[derive(Clone)]
-pub struct Grid(pub Vec<usize>);
+impl Data {
+    pub fn open(&self) -> Result<Vec<Set>> {
+        open(&self.paths, &self.reading, &[])
+    }
+}
 
-pub fn grid(text: &str) -> Result<Grid, &'static str> {
-    let lens = text.split(['x', 'X', '×', ',']).map(|len| len.trim().parse()).collect::<Result<_, _>>();
-    lens.map(Grid).map_err(|_| "write whole numbers with x between, such as 128x128")
+#[derive(clap::Args)]
+#[command(next_help_heading = "Shape")]
+pub struct Shape {
+    /// Cells along each axis, such as 128x128. With it go --fields N and --boundary
+    #[arg(long)]
+    grid: Option<Grid>,
+    /// Take the grid, fields and boundary from data
+    #[arg(long, value_name = "DATA")]
+    like: Option<PathBuf>,
+    #[command(flatten)]
+    reading: Reading,
+}
+
+/// Takes the option's value if it is one number, and leaves a list of names.
+fn take_number(option: &mut Vec<String>) -> Option<usize> {
+    option.iter().exactly_one().ok()?.parse().ok().inspect(|_| option.clear())
 }
 
 impl Shape {
     pub fn is_given(&self) -> bool {
-        self.grid.is_some() || self.fields.is_some() || self.like.is_some() || !self.boundary.is_empty()
+        self.grid.is_some() || self.like.is_some() || self.reading != Reading::default()
     }
 
     pub fn domain(&self) -> Result<Domain> {
-        let like = self.like.as_deref().map(|path| open(path)?.description().domain()).transpose()?;
+        let mut reading = self.reading.clone();
+        let (fields, constants) = (take_number(&mut reading.fields), take_number(&mut reading.format.constants));
+        let boundary = if self.grid.is_some() { std::mem::take(&mut reading.boundary) } else { vec![] };
+        let like = match &self.like {
+            Some(path) => {
+                Some(corpus::only_set(open(std::slice::from_ref(path), &reading, &[])?)?.description().domain()?)
+            }
+            None if reading.flags().is_empty() || self.grid.is_none() => None,
+            None => return Err(Error::Invalid(format!("{} is for data: give that with --like", reading.flags()[0]))),
+        };
         let grid = self.grid.as_ref().map(|Grid(grid)| grid).or(like.as_ref().map(|like| &like.grid));
-        let (Some(grid), Some(fields)) = (grid, self.fields.or(like.as_ref().map(|like| like.fields))) else {
+        let (Some(grid), Some(fields)) = (grid, fields.or(like.as_ref().map(|like| like.fields))) else {
             return Err(Error::Invalid(
                 "give a shape: `--grid 128x128 --fields 2 --boundary wall`, or `--like DATA`".into(),
             ));
         };
-        match &like {
-            Some(like) if self.boundary.is_empty() => Domain::new(grid, fields, &like.boundary),
-            _ => Domain::new(grid, fields, or_walls(&self.boundary)),
-        }
+        let domain = match &like {
+            Some(like) if boundary.is_empty() => Domain::new(grid, fields, &like.boundary),
+            _ => Domain::new(grid, fields, or_walls(&boundary)),
+        };
+        domain?.with_constants(constants.or(like.map(|like| like.constants)).unwrap_or(0))
     }
 }
 
@@ -176,55 +197,19 @@ pub fn or_walls(boundary: &[Boundary]) -> &[Boundary] {
     boundary
 }
 
-/// Opens a data file, and says what was assumed about it.
-pub fn open(path: &Path) -> Result<Dataset> {
-    let data = Dataset::open(path)?;
-    data.notices().iter().for_each(|notice| print::notice(format!("{}: {notice}", path.display())));
-    Ok(data)
-}
-
-/// Opens files and folders. Of like assumptions, only the first file's are told.
-pub fn open_all(paths: &[PathBuf]) -> Result<Vec<Set>> {
-    let sets = corpus::open(paths)?;
-    let notices =
-        sets.iter().flat_map(|set| &set.files).flat_map(|data| data.notices().iter().map(move |notice| (data, notice)));
-    notices
-        .unique_by(|(_, notice)| *notice)
-        .for_each(|(data, notice)| print::notice(format!("{}: {notice}", data.path.display())));
+/// Opens files and folders, and says what was assumed about them.
+fn open(paths: &[PathBuf], reading: &Reading, precedents: &[Precedent]) -> Result<Vec<Set>> {
+    let sets = corpus::open(paths, reading, precedents)?;
+    print::notices(&corpus::notices(&sets));
     Ok(sets)
 }
 
 /// Refuses to write over one of the command's own inputs.
-pub fn keep_inputs(out: &Path, inputs: &[&Path]) -> Result<()> {
-    match out.canonicalize() {
-        Ok(target) if inputs.iter().any(|input| input.canonicalize().is_ok_and(|input| input == target)) => {
-            Err(Error::file(out, "this is an input of the command: give --out another name"))
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Indices such as `0,3,5..8`. A range leaves out its end, and either bound may be missing.
-#[derive(Clone)]
-pub struct Indices(Vec<(usize, Option<usize>)>);
-
-pub fn indices(text: &str) -> Result<Indices, &'static str> {
-    let number = |text: &str| (!text.trim().is_empty()).then(|| text.trim().parse::<usize>()).transpose().ok();
-    let range = |part: &str| match part.split_once("..").or(part.split_once(':')) {
-        Some((from, to)) => Some((number(from)?.unwrap_or(0), number(to)?)),
-        None => number(part)?.map(|index| (index, Some(index.saturating_add(1)))),
-    };
-    text.split(',').map(range).collect::<Option<_>>().map(Indices).ok_or("write indices and ranges, such as 0,3,5..8")
-}
-
-impl Indices {
-    /// All of `len` things if there is no choice.
-    pub fn of(choice: Option<&Indices>, len: usize, noun: &str) -> Result<Vec<usize>> {
-        let ranges =
-            choice.map_or(&[(0, None)][..], |Indices(ranges)| ranges).iter().map(|&(from, to)| from..to.unwrap_or(len));
-        match ranges.clone().find(|range| range.is_empty() || range.end > len) {
-            Some(range) => Err(Error::Invalid(format!("{range:?} is not among {}, counted from 0", count(len, noun)))),
-            None => Ok(ranges.flatten().collect()),
-        }
+pub fn keep_inputs<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
+    let is_input =
+        |target: PathBuf| inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
+    match out.canonicalize().is_ok_and(is_input) {
+        true => Err(Error::file(out, "this is an input of the command: give --out another name")),
+        false => Ok(()),
     }
 }

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::options::{Common, Indices, indices, keep_inputs, open};
+use super::options::{Common, Data, keep_inputs};
 use super::{Report, print};
 use crate::Result;
+use crate::data::corpus;
 use crate::study::forecast::{Outcome, Request, forecast};
 use crate::study::matching;
 use crate::text::count;
@@ -16,17 +17,9 @@ use crate::text::count;
 pub struct Args {
     /// A model, or a spec that has no weights to learn
     model: PathBuf,
-    /// An HDF5 file in one of PDEBench's layouts or The Well's
-    data: PathBuf,
     /// Which of the model's systems the data is [default: the one whose fields it has]
     #[arg(long, value_name = "NAME")]
     system: Option<String>,
-    /// The data's fields to use, in the system's order
-    #[arg(long, value_delimiter = ',', value_name = "NAMES")]
-    fields: Vec<String>,
-    /// Such as 0,3,5..8 [default: all]
-    #[arg(long, value_parser = indices, value_name = "INDICES")]
-    trajectories: Option<Indices>,
     /// The context's first frame, counted from 0
     #[arg(long, default_value_t = 0, value_name = "FRAME")]
     start: usize,
@@ -39,23 +32,24 @@ pub struct Args {
     /// The file for the predicted frames, in The Well's layout
     #[arg(long, value_name = "FILE")]
     out: PathBuf,
+    #[command(flatten)]
+    data: Data,
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    keep_inputs(&args.out, &[&args.model, &args.data])?;
-    let (device, data) = (&common.device()?, open(&args.data)?);
-    let model = common.model_for(&args.model, &[&data], &args.fields)?;
-    let matched = matching::find(&model.systems, args.system.as_deref(), &data, &args.fields)?;
-    matched.notices.iter().for_each(print::notice);
-    let trajectories = Indices::of(args.trajectories.as_ref(), data.trajectories(), "trajectory")?;
-    let (steps, rediscover) = (args.steps as usize, !args.discover_once);
-    let request = Request { device, trajectories: &trajectories, start: args.start, steps, rediscover, out: &args.out };
-    let bar = print::progress(trajectories.len() * steps);
+    let (device, (model, sets)) = (&common.device()?, common.model_with_data(&args.model, &args.data, false)?);
+    let set = corpus::only_set(sets)?;
+    keep_inputs(&args.out, set.files.iter().map(|data| data.path()).chain([&*args.model]))?;
+    let matched = matching::find(&model.systems, args.system.as_deref(), &set)?;
+    print::notices(&matched.notices);
+    let (steps, rediscover, trajectories) = (args.steps as usize, !args.discover_once, set.trajectories().count());
+    let request = Request { device, start: args.start, steps, rediscover, out: &args.out };
+    let bar = print::progress(trajectories * steps);
     let Outcome { first_frame, steps: solver, errors, unscored } =
-        forecast(&model, &matched, &data, &request, |frames| bar.inc(frames as u64))?;
+        forecast(&model, &matched, &set, &request, |frames| bar.inc(frames as u64))?;
 
     unscored.inspect(|fault| print::notice(format!("t+{} and later are not scored: {fault}", errors.len() + 1)));
-    let (frames, of) = (count(steps, "frame"), count(trajectories.len(), "trajectory"));
+    let (frames, of) = (count(steps, "frame"), count(trajectories, "trajectory"));
     let mut text = format!(
         "wrote {frames} of {of} to {}, from frame {first_frame}\nsystem: {}\n{}",
         args.out.display(),
@@ -70,7 +64,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     }
     let [nrmse, persistence] = [0, 1].map(|column| errors.iter().map(|row| row[column]).collect_vec());
     let json = json!({
-        "system": matched.system.name, "trajectories": trajectories.len(), "first_frame": first_frame, "frames": steps,
+        "system": matched.system.name, "trajectories": trajectories, "first_frame": first_frame, "frames": steps,
         "solver": solver, "nrmse": nrmse, "persistence": persistence,
     });
     Ok(Report::new(text, json))

@@ -19,6 +19,15 @@ pub fn notice(message: impl Display) {
     aside(format!("note: {message}"));
 }
 
+/// The first few of what may be one for each of thousands of files.
+pub fn notices(messages: &[String]) {
+    const SHOWN: usize = 12;
+    messages.iter().take(SHOWN).for_each(notice);
+    if messages.len() > SHOWN {
+        notice(format!("and {} more, which `discoc inspect --json` lists", messages.len() - SHOWN));
+    }
+}
+
 pub fn error(fault: &Error) {
     let in_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
     match fault {

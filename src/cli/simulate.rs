@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::options::{Common, Grid, grid};
+use super::options::Common;
 use super::{Report, print};
 use crate::Result;
+use crate::data::Grid;
 use crate::data::simulate::{Request, Simulation};
 use crate::text::count;
 
@@ -19,7 +20,7 @@ pub struct Args {
     /// advection-diffusion, burgers, diffusion-reaction, gray-scott, shallow-water or incompressible
     name: String,
     /// Cells along each axis, such as 64x64 [default: 32x32, or 128 for burgers]
-    #[arg(long, value_parser = grid)]
+    #[arg(long)]
     grid: Option<Grid>,
     #[arg(long, default_value_t = 64, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     trajectories: u32,

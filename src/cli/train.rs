@@ -7,7 +7,7 @@ use std::time::Instant;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::options::{Common, open_all};
+use super::options::{Common, Data};
 use super::{Report, print};
 use crate::text::{count, grouped};
 use crate::train::{Event, Existing, Flags, Request, Summary, train};
@@ -17,9 +17,6 @@ use crate::{Error, Result};
 pub struct Args {
     /// A file, or the name of a shipped spec
     spec: PathBuf,
-    /// Files or folders of trajectories, of one system or several
-    #[arg(required = true)]
-    data: Vec<PathBuf>,
     /// The folder for the best and the latest model, and the metrics
     #[arg(long, value_name = "MODEL")]
     out: PathBuf,
@@ -34,6 +31,8 @@ pub struct Args {
     overwrite: bool,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    data: Data,
 }
 
 static STOP: AtomicBool = AtomicBool::new(false);
@@ -56,10 +55,20 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         _ => Existing::Refuse,
     };
     crate::train::Recipe::default().with_flags(&args.flags)?;
-    let (began, spec, sets) = (Instant::now(), common.spec(&args.spec)?, open_all(&args.data)?);
+    let (began, spec, sets) = (Instant::now(), common.spec(&args.spec)?, args.data.open()?);
     let (from, device, stop) = (args.from.as_deref(), &common.device()?, stop_on_signal()?);
-    let request =
-        Request { device, spec, flags: &args.flags, seed: common.seed, from, out: &args.out, existing, began, stop };
+    let request = Request {
+        device,
+        spec,
+        flags: &args.flags,
+        reading: &args.data.reading,
+        seed: common.seed,
+        from,
+        out: &args.out,
+        existing,
+        began,
+        stop,
+    };
     let summary = train(&request, sets, &mut shown())?;
     if summary.interrupted {
         let saved = format!("stopped and saved after step {}: add --resume to continue", grouped(summary.steps));

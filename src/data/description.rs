@@ -1,5 +1,7 @@
 //! What each frame of a file holds.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use crate::Result;
@@ -11,25 +13,31 @@ pub struct Axis {
     pub len: usize,
     /// None if the file does not say.
     pub boundary: Option<Boundary>,
+    /// Whether the low and the high wall let things through. Models treat all walls alike; files keep the difference.
+    pub is_open: [bool; 2],
     /// Of the cells, if the file has them.
-    pub coordinates: Option<Vec<f64>>,
+    pub coordinates: Option<Arc<[f64]>>,
 }
 
 impl Axis {
     pub fn new(name: &str, len: usize, boundary: Option<Boundary>) -> Axis {
-        Axis { name: name.into(), len, boundary, coordinates: None }
+        Axis { name: name.into(), len, boundary, is_open: [false; 2], coordinates: None }
     }
 
-    /// The mean distance between cells, if the file has coordinates.
     pub fn cell_size(&self) -> Option<f64> {
-        let [first, .., last] = self.coordinates.as_deref()? else { return None };
-        Some((last - first).abs() / (self.len - 1) as f64)
+        mean_step(self.coordinates.as_deref()?)
     }
 
     pub fn is_like(&self, other: &Axis) -> bool {
         let same_cells = self.cell_size().zip(other.cell_size()).is_none_or(|(a, b)| (a - b).abs() <= 1e-3 * a);
-        self.len == other.len && self.boundary == other.boundary && same_cells
+        self.len == other.len && self.boundary == other.boundary && self.is_open == other.is_open && same_cells
     }
+}
+
+/// The mean distance between neighbours, if there is any.
+pub fn mean_step(values: &[f64]) -> Option<f64> {
+    let [first, .., last] = values else { return None };
+    Some((last - first).abs() / (values.len() - 1) as f64).filter(|step| step.is_normal())
 }
 
 /// The quantity that a field is a component of, and the axes that it points along.
@@ -46,23 +54,61 @@ pub struct Variable {
     pub order: usize,
 }
 
+impl Variable {
+    pub fn scalar(name: impl ToString) -> Variable {
+        Variable { name: name.to_string(), order: 0 }
+    }
+}
+
+/// Its channels are the fields, and then the constant fields.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Description {
     pub name: String,
     /// False if the name is only that of the file.
     pub is_named: bool,
+    /// The Well's word for the geometry.
+    pub grid_type: String,
     pub axes: Vec<Axis>,
     pub variables: Vec<Variable>,
+    /// Those that do not change in time.
+    pub constants: Vec<Variable>,
 }
 
 impl Description {
     pub fn new(name: &str, axes: Vec<Axis>, variables: Vec<Variable>) -> Description {
-        Description { name: name.into(), is_named: true, axes, variables }
+        Description {
+            name: name.into(),
+            is_named: true,
+            grid_type: "cartesian".into(),
+            axes,
+            variables,
+            constants: vec![],
+        }
+    }
+
+    pub fn has_name_of(&self, other: &Description) -> bool {
+        self.name == other.name || !self.is_named && !other.is_named
     }
 
     pub fn is_same_system(&self, other: &Description) -> bool {
-        let same_name = self.name == other.name || !self.is_named && !other.is_named;
-        same_name && self.boundary() == other.boundary() && self.fields() == other.fields()
+        self.has_name_of(other)
+            && self.boundary() == other.boundary()
+            && self.fields() == other.fields()
+            && self.constant_fields() == other.constant_fields()
+    }
+
+    /// The first thing that keeps two files from sharing a batch: what it is, and how each has it.
+    pub fn difference(&self, other: &Description) -> Option<(&'static str, [String; 2])> {
+        type Show = fn(&Description) -> String;
+        let traits: [(_, Show); 5] = [
+            ("the grid", |own| own.grid().iter().join("x")),
+            ("the fields", |own| own.fields().join(", ")),
+            ("the constant fields", |own| format!("[{}]", own.constant_fields().join(", "))),
+            ("the boundary", |own| own.boundary().iter().join(",")),
+            ("the name", |own| own.name.clone()),
+        ];
+        let shown = traits.into_iter().map(|(what, show)| (what, [self, other].map(show)));
+        shown.take(if self.has_name_of(other) { 4 } else { 5 }).find(|(_, [own, theirs])| own != theirs)
     }
 
     pub fn grid(&self) -> Vec<usize> {
@@ -79,50 +125,67 @@ impl Description {
     }
 
     pub fn domain(&self) -> Result<Domain> {
-        Domain::new(&self.grid(), self.fields().len(), &self.boundary())
+        Domain::new(&self.grid(), self.fields().len(), &self.boundary())?.with_constants(self.constant_fields().len())
+    }
+
+    /// The axes that each component of a variable points along.
+    fn bearings(&self, order: usize) -> impl Iterator<Item = Vec<usize>> {
+        (0..order).map(|_| 0..self.axes.len()).multi_cartesian_product()
+    }
+
+    fn suffix(&self, axes: &[usize]) -> String {
+        let joint = if axes.is_empty() { "" } else { "_" };
+        format!("{joint}{}", axes.iter().map(|&axis| &self.axes[axis].name).join(""))
     }
 
     /// The names of a variable's components, in order: `velocity_x`, `stress_xy`.
     pub fn components(&self, variable: &Variable) -> Vec<String> {
-        let suffixes = (0..variable.order).map(|_| self.axes.iter().map(|axis| &axis.name)).multi_cartesian_product();
-        let joint = if variable.order == 0 { "" } else { "_" };
-        suffixes.map(|axes| format!("{}{joint}{}", variable.name, axes.into_iter().join(""))).collect()
+        self.bearings(variable.order).map(|axes| variable.name.clone() + &self.suffix(&axes)).collect()
     }
 
     pub fn fields(&self) -> Vec<String> {
         self.variables.iter().flat_map(|variable| self.components(variable)).collect()
     }
 
-    /// For each field. PDEBench stores velocities as scalars, which only their names give away.
-    pub fn directions(&self) -> Vec<Direction> {
-        let of_variable = |Variable { name, order }: &Variable| {
-            let names_axis =
-                |axis: &Axis| [format!("V{}", axis.name), format!("velocity_{}", axis.name)].contains(name);
-            let is_burgers = self.name == "burgers" && name == "tensor";
-            match self.axes.iter().position(|axis| *order == 0 && (names_axis(axis) || is_burgers)) {
-                Some(axis) => vec![Direction { quantity: format!("{}/", &name[..1]), axes: vec![axis] }],
-                None => {
-                    let components = (0..*order).map(|_| 0..self.axes.len()).multi_cartesian_product();
-                    components.map(|axes| Direction { quantity: name.clone(), axes }).collect()
-                }
-            }
-        };
-        self.variables.iter().flat_map(of_variable).collect()
+    pub fn constant_fields(&self) -> Vec<String> {
+        self.constants.iter().flat_map(|variable| self.components(variable)).collect()
     }
 
-    /// The description of some of the fields, and those fields in its order. A variable that is not whole becomes scalars.
-    pub fn subset(&self, fields: &[usize]) -> (Description, Vec<usize>) {
-        let (mut variables, mut first) = (vec![], 0);
-        for variable in &self.variables {
-            let components = self.components(variable);
-            let kept =
-                components.iter().enumerate().filter(|(index, _)| fields.contains(&(first + index))).collect_vec();
-            match kept.len() == components.len() {
-                true => variables.push(variable.clone()),
-                false => variables.extend(kept.iter().map(|(_, name)| Variable { name: name.to_string(), order: 0 })),
-            }
-            first += components.len();
-        }
-        (Description { variables, ..self.clone() }, fields.iter().copied().sorted().collect())
+    pub fn channels(&self) -> Vec<String> {
+        [self.fields(), self.constant_fields()].concat()
+    }
+
+    /// For each channel. Only its name shows that a scalar is a component: PDEBench's `Vx`, or `force_x`.
+    pub fn directions(&self) -> Vec<Direction> {
+        let of_scalar = |name: &str| {
+            let is_burgers = self.name == "burgers" && name == "tensor";
+            let velocity = self.axes.iter().position(|axis| is_burgers || name == format!("V{}", axis.name));
+            let suffixed = || {
+                let stem = |axes: Vec<usize>| Some((name.strip_suffix(&self.suffix(&axes))?, axes));
+                self.bearings(1).chain(self.bearings(2)).find_map(stem)
+            };
+            let (quantity, axes) = velocity.map(|axis| ("V", vec![axis])).or_else(suffixed).unwrap_or((name, vec![]));
+            Direction { quantity: quantity.into(), axes }
+        };
+        let of_variable = |Variable { name, order }: &Variable| match order {
+            0 => vec![of_scalar(name)],
+            _ => self.bearings(*order).map(|axes| Direction { quantity: name.clone(), axes }).collect(),
+        };
+        self.variables.iter().chain(&self.constants).flat_map(of_variable).collect()
+    }
+
+    /// The description of some of the channels, and those in its order. A variable that is not whole becomes scalars.
+    pub fn subset(&self, channels: &[usize]) -> (Description, Vec<usize>) {
+        let mut index = 0..;
+        let [variables, constants] = [&self.variables, &self.constants].map(|all| {
+            let kept_of = |variable: &Variable| {
+                let components = self.components(variable);
+                let kept = components.iter().zip(&mut index).filter(|(_, index)| channels.contains(index));
+                let kept = kept.map(|(name, _)| Variable::scalar(name)).collect_vec();
+                if kept.len() == components.len() { vec![variable.clone()] } else { kept }
+            };
+            all.iter().flat_map(kept_of).collect()
+        });
+        (Description { variables, constants, ..self.clone() }, channels.iter().copied().sorted().collect())
     }
 }

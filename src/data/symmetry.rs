@@ -46,9 +46,9 @@ pub struct Symmetries {
 }
 
 impl Symmetries {
-    /// `fields` are those of `description` that windows hold, in their order.
+    /// `fields` are the channels of `description` that windows hold, in their order.
     pub fn new(description: &Description, fields: &[usize], [flips, transposes, mut shifts]: [Axes; 3]) -> Symmetries {
-        let (axes, all) = (&description.axes, description.directions());
+        let (axes, all, varying) = (&description.axes, description.directions(), description.fields().len());
         let directions = fields.iter().map(|&field| all[field].clone()).collect_vec();
         let may_move = |(to, &from): (usize, &usize)| to == from || transposes.0[to] && axes[to].is_like(&axes[from]);
         let exchanges = (0..axes.len()).permutations(axes.len()).filter(|order| order.iter().enumerate().all(may_move));
@@ -57,16 +57,19 @@ impl Symmetries {
                 let moved = Direction { axes: own.axes.iter().map(|&axis| order[axis]).collect(), ..own.clone() };
                 directions.iter().position(|direction| *direction == moved)
             };
-            let sources = directions.iter().map(source).collect::<Option<_>>()?;
-            Some((order, sources))
+            let sources: Vec<usize> = directions.iter().map(source).collect::<Option<_>>()?;
+            let stays_of_its_kind = |(&to, &from): (&usize, &usize)| (to < varying) == (fields[from] < varying);
+            fields.iter().zip(&sources).all(stays_of_its_kind).then_some((order, sources))
         });
         shifts.0.iter_mut().zip(description.boundary()).for_each(|(shifts, end)| *shifts &= end == Boundary::Periodic);
         Symmetries { grid: description.grid(), exchanges: exchanges.collect(), directions, flips, shifts }
     }
 
-    /// Applies one of them, at random, to `[field, frame, grid..]`.
-    pub fn apply(&self, window: &[f32], random: &mut impl Rng) -> Vec<f32> {
-        let Some((order, sources)) = self.exchanges.choose(random) else { return window.to_vec() };
+    /// Applies one of them, at random, to a window `[field, frame, grid..]` of so many frames, and to its constant fields.
+    pub fn apply(&self, [window, constants]: [&[f32]; 2], frames: usize, random: &mut impl Rng) -> [Vec<f32>; 2] {
+        let Some((order, sources)) = self.exchanges.choose(random) else {
+            return [window, constants].map(<[f32]>::to_vec);
+        };
         let (rank, cells) = (self.grid.len(), self.grid.iter().product::<usize>());
         let flipped = (0..rank).map(|axis| self.flips.0[axis] && random.random()).collect_vec();
         let mut offsets = [vec![0], vec![0], vec![0]];
@@ -76,16 +79,16 @@ impl Symmetries {
             let source = |cell| (if flipped[axis] { len - 1 - cell } else { cell } + shift) % len * step;
             offsets[3 - rank + axis] = (0..len).map(source).collect();
         }
-        let (mut moved, field_len) = (Vec::with_capacity(window.len()), window.len() / sources.len());
-        for (direction, source) in self.directions.iter().zip(sources) {
+        let channels = window.chunks(frames * cells).chain(constants.chunks(cells)).collect_vec();
+        let mut moved = Vec::with_capacity(window.len() + constants.len());
+        for (direction, &source) in self.directions.iter().zip(sources) {
             let sign = if direction.axes.iter().filter(|&&axis| flipped[axis]).count() % 2 == 1 { -1.0 } else { 1.0 };
-            for (frame, z, y) in
-                iproduct!(window[source * field_len..][..field_len].chunks(cells), &offsets[0], &offsets[1])
-            {
+            for (frame, z, y) in iproduct!(channels[source].chunks(cells), &offsets[0], &offsets[1]) {
                 moved.extend(offsets[2].iter().map(|x| sign * frame[z + y + x]));
             }
         }
-        moved
+        let constants = moved.split_off(window.len());
+        [moved, constants]
     }
 }
 
@@ -98,10 +101,11 @@ mod tests {
     use crate::testing::{assert_close, noise};
 
     fn distinct_images(description: &Description, window: &[f32], allowed: [&str; 3]) -> Vec<Vec<f32>> {
-        let fields = (0..description.fields().len()).collect_vec();
+        let (fields, (window, constants)) =
+            ((0..description.channels().len()).collect_vec(), window.split_at(16 * description.fields().len()));
         let symmetries = Symmetries::new(description, &fields, allowed.map(|axes| axes.parse().unwrap()));
         let mut random = rand::rngs::ChaCha8Rng::seed_from_u64(0);
-        let images = (0..400).map(|_| symmetries.apply(window, &mut random));
+        let images = (0..400).map(|_| symmetries.apply([window, constants], 1, &mut random).concat());
         images.unique_by(|image| image.iter().map(|value| value.to_bits()).collect_vec()).collect()
     }
 
@@ -125,11 +129,9 @@ mod tests {
         for variables in
             [&[("p", 0), ("grad", 1), ("hessian", 2)][..], &[("p", 0), ("Vx", 0), ("Vy", 0), ("hessian", 2)]]
         {
-            let images = distinct_images(
-                &described([Boundary::Periodic; 2], variables),
-                &with_derivatives(&noise(16, 1)),
-                ["all"; 3],
-            );
+            let mut description = described([Boundary::Periodic; 2], variables);
+            description.constants.extend(description.variables.pop());
+            let images = distinct_images(&description, &with_derivatives(&noise(16, 1)), ["all"; 3]);
             assert!(images.len() > 100);
             images.iter().for_each(|image| assert_close(image, &with_derivatives(&image[..16]), 1e-6));
         }

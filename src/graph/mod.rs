@@ -25,12 +25,14 @@ pub use differentiate::Differentiate;
 use plan::Plan;
 
 /// The input slots of every network: what it acts on, θ, the time, its result's cotangent,
-/// and a factor for each `drop_path`.
+/// a factor for each `drop_path`, and the constant fields.
 pub const ARGUMENT: usize = 0;
 pub const THETA: usize = 1;
 pub const CLOCK: usize = 2;
 pub const COTANGENT: usize = 3;
 pub const PATHS: usize = 4;
+pub const CONSTANT_FIELDS: usize = 5;
+pub const INPUTS: usize = 6;
 /// The output slots.
 pub const RESULT: usize = 0;
 pub const ARGUMENT_GRADIENT: usize = 1;

@@ -18,13 +18,12 @@ pub fn build<T>(spec: &Spec, domain: &Domain, builder: Builder<T>) -> Result<T> 
     builder(spec, domain).map_err(|mut faults| {
         if let Some(fault) = faults.iter_mut().find(|fault| fault.grid.is_some()) {
             let grids = [false, true].into_iter().filter_map(|up| fitting_grid(spec, domain, builder, up)).dedup();
-            let works = |grid: &Vec<usize>| {
-                Domain::new(grid, domain.fields, &domain.boundary).is_ok_and(|domain| builder(spec, &domain).is_ok())
-            };
+            let works = |grid: &Vec<usize>| domain.on_grid(grid).is_ok_and(|domain| builder(spec, &domain).is_ok());
             let grids = grids.filter(works);
             let grids = grids.map(|grid| grid.iter().join("x")).collect_vec();
-            let mut remedies =
-                Vec::from_iter((!grids.is_empty()).then(|| format!("a grid of {} would work", alternatives(grids))));
+            let mut remedies = Vec::from_iter((!grids.is_empty()).then(|| {
+                format!("a grid of {} would work (for data, see --crop and --resample)", alternatives(grids))
+            }));
             // The hypernetwork may need a change of its own, which should not hide what the operator needs.
             let parameters = match eval::operator(spec, domain) {
                 Ok(_) => fitting_parameters(spec, domain, builder),
@@ -47,7 +46,7 @@ pub fn build<T>(spec: &Spec, domain: &Domain, builder: Builder<T>) -> Result<T> 
 pub fn fitting_grid<T>(spec: &Spec, domain: &Domain, builder: Builder<T>, up: bool) -> Option<Vec<usize>> {
     let (mut grid, mut multiples, mut least) = (domain.grid.clone(), [1usize; 3], [1usize; 3]);
     for _ in 0..64 {
-        let Err(faults) = builder(spec, &Domain::new(&grid, domain.fields, &domain.boundary).ok()?) else {
+        let Err(faults) = builder(spec, &domain.on_grid(&grid).ok()?) else {
             return Some(grid);
         };
         let Some(need) = faults.iter().find_map(|fault| fault.grid.as_deref()) else {

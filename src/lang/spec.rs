@@ -194,7 +194,7 @@ impl Spec {
     /// `domain`, with its grid enlarged if the spec needs that.
     pub(crate) fn roomy(&self, domain: &Domain) -> Result<Domain> {
         let grid = advice::fitting_grid(self, domain, eval::networks, true);
-        Domain::new(grid.as_ref().unwrap_or(&domain.grid), domain.fields, &domain.boundary)
+        domain.on_grid(grid.as_ref().unwrap_or(&domain.grid))
     }
 
     /// Checks shapes with no domain at hand. A spec may be meant for one rank or one number of
@@ -205,9 +205,15 @@ impl Spec {
         }
         let grids: [&[usize]; 3] = [&[128, 128], &[1024], &[64, 64, 64]];
         let mut first_faults = None;
-        for (fields, boundary, grid) in itertools::iproduct!([2, 1, 3, 4], [Boundary::Wall, Boundary::Periodic], grids)
+        for (constants, fields, boundary, grid) in
+            itertools::iproduct!(0..4, [2, 1, 3, 4], [Boundary::Wall, Boundary::Periodic], grids)
         {
-            let domain = self.roomy(&Domain::new(grid, fields, &[boundary])?)?;
+            if constants > 0
+                && !self.modules.files.iter().any(|file| !file.is_library && file.text.contains("constant"))
+            {
+                break;
+            }
+            let domain = self.roomy(&Domain::new(grid, fields, &[boundary])?.with_constants(constants)?)?;
             let Err(mut faults) = eval::networks(self, &domain) else { return Ok(first_faults.map(|_| domain)) };
             let is_runaway = faults.iter().any(|fault| fault.hint.contains(eval::RUNAWAY));
             faults.iter_mut().for_each(|fault| fault.notes.push(format!("checked on {domain}")));

@@ -1,6 +1,6 @@
 //! What a device does for a model. All values here are in standard units.
 
-use super::{Bound, Lowered, Part, cpu, cuda};
+use super::{Bound, Context, Lowered, Part, cpu, cuda};
 use crate::Result;
 use crate::backend::Device;
 use crate::domain::Domain;
@@ -18,9 +18,9 @@ pub trait Engine: Send + Sync {
 
 /// An engine with its weights, and the θ of one batch.
 pub trait Session {
-    fn discover(&mut self, contexts: &[Vec<f32>]) -> Result<()>;
+    fn discover(&mut self, contexts: Vec<Context>) -> Result<()>;
 
-    /// Advances each state from t = 0 to 1, with the θ of the context that had its place.
+    /// Advances each state from t = 0 to 1, with the θ and the constant fields of the context that had its place.
     fn advance(&mut self, states: &mut [Vec<f32>]) -> Result<Vec<Outcome>>;
 
     /// End to end.
@@ -46,10 +46,11 @@ pub enum Job {
 }
 
 /// Each has its samples end to end, but for the learned weights, which all share.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Default)]
 pub struct Inputs<'a> {
     pub u: &'a [f32],
     pub theta: &'a [f32],
+    pub constants: &'a [f32],
     pub learned: &'a [&'a [f32]],
     pub cotangent: &'a [f32],
 }

@@ -3,8 +3,8 @@
 use itertools::izip;
 use serde::{Deserialize, Serialize};
 
-use super::Scaler;
 use super::scaling::{Units, convert};
+use super::{Context, Scaler};
 use crate::Result;
 use crate::study::metrics::{EPSILON, mean_square_error, rms};
 
@@ -20,7 +20,7 @@ pub enum Loss {
 
 /// All in standard units.
 pub struct Example {
-    pub context: Vec<f32>,
+    pub context: Context,
     /// The solver's first state.
     pub start: Vec<f32>,
     pub targets: Vec<Target>,
@@ -35,9 +35,9 @@ pub struct Target {
 }
 
 impl Example {
-    /// `context` is `[field, frame, grid..]` and each of `future` is a frame, all in physical units.
-    pub fn new(context: &[f32], future: &[Vec<f32>], scaler: &Scaler, loss: Loss, seed: u64) -> Result<Example> {
-        let (scaling, &Scaler { fields, cells, .. }) = (scaler.of(context), scaler);
+    /// Each of `future` is a frame. All are in physical units.
+    pub fn new(context: &Context, future: &[Vec<f32>], scaler: &Scaler, loss: Loss, seed: u64) -> Result<Example> {
+        let ((standard, scaling), &Scaler { fields, cells, .. }) = (scaler.standardise(context)?, scaler);
         let weight = |(field, outer, own): (&[f32], &Units, &Units)| {
             let deviation = Units::of(field).scale;
             // Measured against itself, a constant field's error would swamp all others.
@@ -55,8 +55,8 @@ impl Example {
             Ok(Target { state: convert(frame, &scaling.state, Units::standardise)?, weights })
         };
         Ok(Example {
-            context: convert(context, &scaling.context, Units::standardise)?,
-            start: convert(&scaler.last_frame(context), &scaling.state, Units::standardise)?,
+            context: standard,
+            start: convert(&scaler.last_frame(&context.frames), &scaling.state, Units::standardise)?,
             targets: future.iter().map(target).collect::<Result<_>>()?,
             seed,
         })

@@ -2,13 +2,16 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::data::corpus::Split;
+use crate::data::Reading;
+use crate::data::splits::Split;
 use crate::train::Recipe;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct History {
     pub seed: u64,
     pub settings: Recipe,
+    #[serde(default)]
+    pub reading: Reading,
     /// Updates made.
     pub step: u64,
     /// NRMSE at t+1 on the validation trajectories, if these very weights were scored.
@@ -24,14 +27,19 @@ pub struct Seen {
     pub fingerprint: String,
     pub valid: Vec<usize>,
     pub test: Vec<usize>,
+    /// Left out by `--trajectories` or `--skip`.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub unused: Vec<usize>,
 }
 
 impl Seen {
-    pub fn split(&self, trajectory: usize) -> Split {
-        match [&self.valid, &self.test].map(|held_out| held_out.binary_search(&trajectory).is_ok()) {
-            [true, _] => Split::Valid,
-            [_, true] => Split::Test,
-            _ => Split::Train,
+    /// None if it was not used.
+    pub fn split(&self, trajectory: usize) -> Option<Split> {
+        match [&self.valid, &self.test, &self.unused].map(|listed| listed.binary_search(&trajectory).is_ok()) {
+            [true, ..] => Some(Split::Valid),
+            [_, true, _] => Some(Split::Test),
+            [.., true] => None,
+            _ => Some(Split::Train),
         }
     }
 }

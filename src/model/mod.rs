@@ -20,9 +20,9 @@ pub use history::{History, Seen};
 pub use lowered::{Lowered, Offsets, Recompute, all_gradients};
 pub use operator::Operator;
 pub use predictor::{Bound, Predictor, Rollout};
-pub use scaling::Scaler;
+pub use scaling::{Context, Scaler};
 pub use store::{BEST, LATEST};
-pub use system::{Field, System};
+pub use system::{Constant, Field, System};
 
 use clap::ValueEnum;
 use rand::Rng;

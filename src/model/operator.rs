@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::cpu::{CompiledOperator, for_each_sample};
+use super::cpu::{CompiledOperator, Parameters, for_each_sample};
 use crate::backend::zeros;
 use crate::domain::Domain;
 use crate::graph::weights::{Slice, Weight};
@@ -67,7 +67,13 @@ impl Operator {
         let (learned, thetas, mut du) = (self.learned()?, self.thetas(theta, u)?, zeros(u.len())?);
         let samples = u.chunks(self.compiled.state_len).zip(du.chunks_mut(self.compiled.state_len));
         for_each_sample(samples, |index, (u, du), threaded| {
-            self.compiled.rate(0.0, u, thetas[index], &learned, du, threaded)
+            self.compiled.rate(
+                0.0,
+                u,
+                Parameters { theta: thetas[index], constants: &[], learned: &learned },
+                du,
+                threaded,
+            )
         })?;
         Ok(du)
     }
@@ -77,7 +83,12 @@ impl Operator {
         let (learned, thetas) = (self.learned()?, self.thetas(theta, u)?);
         let samples = u.chunks_mut(self.compiled.state_len);
         for_each_sample(samples, |index, u, threaded| {
-            self.compiled.advance(u, (thetas[index], &learned), threaded, |_, _, _| {})
+            self.compiled.advance(
+                u,
+                Parameters { theta: thetas[index], constants: &[], learned: &learned },
+                threaded,
+                |_, _, _| {},
+            )
         })
     }
 

@@ -7,7 +7,7 @@ use rayon::prelude::*;
 
 use super::engine::{Engine, Session, engine};
 use super::scaling::{Per, Scaler, Units, convert};
-use super::{Lowered, Model, Offsets, Part, System};
+use super::{Context, Lowered, Model, Offsets, Part, System};
 use crate::backend::Device;
 use crate::domain::Domain;
 use crate::graph::weights::Weight;
@@ -49,6 +49,7 @@ impl Predictor {
             fields: domain.fields,
             cells: domain.cells(),
             dataset: system.statistics.clone(),
+            constants: system.constants.iter().map(|own| Units { offset: 0.0, scale: own.scale }).collect(),
         };
         if scaler.rule.per == Per::Dataset && scaler.dataset.len() != domain.fields {
             return Err(Error::Invalid(format!(
@@ -122,34 +123,34 @@ impl Predictor {
 pub struct Rollout<'a> {
     predictor: &'a Predictor,
     pub session: Box<dyn Session + 'a>,
-    contexts: Vec<Vec<f32>>,
+    contexts: Vec<Context>,
     /// Those that each sample's θ works in. Empty until it is discovered.
     units: Vec<Vec<Units>>,
     rediscover: bool,
 }
 
 impl Rollout<'_> {
-    /// Each context is `[field, frame, grid..]`. Without `rediscover`, the first θ and its scaling serve for all frames.
-    pub fn start(&mut self, contexts: Vec<Vec<f32>>, rediscover: bool) {
+    /// Without `rediscover`, the first θ and its scaling serve for all frames.
+    pub fn start(&mut self, contexts: Vec<Context>, rediscover: bool) {
         (self.contexts, self.units, self.rediscover) = (contexts, vec![], rediscover);
     }
 
     /// Gives the units of each context's state.
-    pub fn discover(&mut self, contexts: &[Vec<f32>]) -> Result<Vec<Vec<Units>>> {
+    pub fn discover(&mut self, contexts: &[Context]) -> Result<Vec<Vec<Units>>> {
         let scaler = &self.predictor.scaler;
-        let standardised = contexts.par_iter().map(|context| {
-            let scaling = scaler.of(context);
-            Ok((convert(context, &scaling.context, Units::standardise)?, scaling.state))
-        });
+        let standardised =
+            contexts.par_iter().map(|context| scaler.standardise(context).map(|(own, scaling)| (own, scaling.state)));
         let (standard, units): (Vec<_>, _) = standardised.collect::<Result<_>>()?;
-        self.session.discover(&standard).map(|()| units)
+        self.session.discover(standard).map(|()| units)
     }
 
-    /// Keeps the θ of other contexts for all frames, to show how much θ matters.
-    pub fn take_theta_of(&mut self, donors: &[Vec<f32>]) -> Result<()> {
-        (self.units, self.rediscover) =
-            (self.contexts.iter().map(|context| self.predictor.scaler.of(context).state).collect(), false);
-        self.discover(donors).map(drop)
+    /// Keeps the θ of other frames for all steps, to show how much θ matters.
+    pub fn take_theta_of(&mut self, donors: Vec<Vec<f32>>) -> Result<()> {
+        let units = self.contexts.iter().map(|context| self.predictor.scaler.of(&context.frames).state);
+        (self.units, self.rediscover) = (units.collect(), false);
+        let mixed =
+            izip!(donors, &self.contexts).map(|(frames, own)| Context { frames, constants: own.constants.clone() });
+        self.discover(&mixed.collect_vec()).map(drop)
     }
 
     /// Each sample's next frame. Once a sample has failed, all its frames are infinite.
@@ -159,7 +160,7 @@ impl Rollout<'_> {
             self.units = self.discover(&contexts)?;
         }
         let states = izip!(&contexts, &self.units)
-            .map(|(context, units)| convert(&predictor.scaler.last_frame(context), units, Units::standardise));
+            .map(|(context, units)| convert(&predictor.scaler.last_frame(&context.frames), units, Units::standardise));
         let mut frames: Vec<_> = states.try_collect()?;
         let mut outcomes = self.session.advance(&mut frames)?;
         for (frame, outcome, units, context) in izip!(&mut frames, &mut outcomes, &self.units, &mut contexts) {
@@ -168,7 +169,7 @@ impl Rollout<'_> {
             if outcome.is_err() {
                 frame.fill(f32::INFINITY);
             }
-            predictor.slide(context, frame);
+            predictor.slide(&mut context.frames, frame);
         }
         self.contexts = contexts;
         Ok((frames, outcomes))

@@ -67,6 +67,21 @@ pub struct Rule {
     pub separate: bool,
 }
 
+/// All that a prediction starts from.
+#[derive(Clone, Default)]
+pub struct Context {
+    /// `[field, frame, grid..]`.
+    pub frames: Vec<f32>,
+    /// `[constant field, grid..]`.
+    pub constants: Vec<f32>,
+}
+
+impl From<Vec<f32>> for Context {
+    fn from(frames: Vec<f32>) -> Context {
+        Context { frames, constants: vec![] }
+    }
+}
+
 /// A spec's rule, with all that it needs to know of a system.
 #[derive(Clone)]
 pub struct Scaler {
@@ -75,9 +90,17 @@ pub struct Scaler {
     pub cells: usize,
     /// Each field's mean and deviation over the training data.
     pub dataset: Vec<Units>,
+    pub constants: Vec<Units>,
 }
 
 impl Scaler {
+    /// A context in the hypernetwork's units, and the units that it calls for.
+    pub fn standardise(&self, context: &Context) -> Result<(Context, Scaling)> {
+        let scaling = self.of(&context.frames);
+        let frames = convert(&context.frames, &scaling.context, Units::standardise)?;
+        Ok((Context { frames, constants: convert(&context.constants, &self.constants, Units::standardise)? }, scaling))
+    }
+
     pub fn last_frame(&self, context: &[f32]) -> Vec<f32> {
         context
             .chunks(context.len() / self.fields)
@@ -87,7 +110,7 @@ impl Scaler {
     }
 
     pub fn of(&self, context: &[f32]) -> Scaling {
-        let Scaler { rule, fields, cells, ref dataset } = *self;
+        let Scaler { rule, fields, cells, ref dataset, .. } = *self;
         let each = context.chunks(context.len() / fields);
         let measured = match rule.per {
             Per::Dataset => dataset.to_vec(),
@@ -116,7 +139,7 @@ impl Scaler {
 
 /// Converts `[field, ..]` values, each field by its own units.
 pub fn convert(values: &[f32], units: &[Units], convert: impl Fn(Units, f32) -> f32) -> Result<Vec<f32>> {
-    let (mut converted, len) = (zeros(values.len())?, values.len() / units.len());
+    let (mut converted, len) = (zeros(values.len())?, (values.len() / units.len().max(1)).max(1));
     for (to, field, &units) in izip!(converted.chunks_mut(len), values.chunks(len), units) {
         to.iter_mut().zip(field).for_each(|(to, &value)| *to = convert(units, value));
     }

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Part;
 use super::scaling::Units;
+use crate::data::{Description, Precedent};
 use crate::domain::{Boundary, Domain};
 use crate::graph::weights::{Depends, Owner, Weight};
 use crate::lang::Spec;
@@ -23,6 +24,20 @@ pub struct System {
     /// Each field's mean and deviation over the data that it was first trained on.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub statistics: Vec<Units>,
+    /// Those that the spec reads.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub constants: Vec<Constant>,
+    /// Each way that its data was read in training.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub readings: Vec<Precedent>,
+}
+
+/// A field that is constant in time.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Constant {
+    pub name: String,
+    /// What it is divided by. Nothing is subtracted, so that a mask stays 0 and 1.
+    pub scale: f64,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -36,7 +51,24 @@ pub struct Field {
 impl System {
     pub fn new(name: &str, boundary: &[Boundary], fields: &[String]) -> System {
         let fields = fields.iter().map(|name| Field { name: Some(name.clone()), column: name.clone() });
-        System { name: name.into(), boundary: boundary.to_vec(), fields: fields.collect(), statistics: vec![] }
+        System {
+            name: name.into(),
+            boundary: boundary.to_vec(),
+            fields: fields.collect(),
+            statistics: vec![],
+            constants: vec![],
+            readings: vec![],
+        }
+    }
+
+    /// With constant fields of these names, if `spec` reads any.
+    pub fn offering(self, names: &[String], spec: &Spec, grid: &[usize]) -> Result<System> {
+        let constants = names.iter().map(|name| Constant { name: name.clone(), scale: 1.0 }).collect();
+        let offered = System { constants, ..self.clone() };
+        let (operator, discovery) = spec.networks(&offered.domain(grid)?)?;
+        let is_read =
+            operator.network.reads_constants() || discovery.is_some_and(|found| found.hypernetwork.reads_constants());
+        Ok(if is_read { offered } else { self })
     }
 
     pub fn rank(&self) -> usize {
@@ -52,7 +84,7 @@ impl System {
                 grid.len()
             )));
         }
-        Domain::new(grid, self.fields.len(), &self.boundary)
+        Domain::new(grid, self.fields.len(), &self.boundary)?.with_constants(self.constants.len())
     }
 
     /// The name under which a model stores this system's copy of a weight.
@@ -86,6 +118,13 @@ impl System {
     /// Where each of its fields is among `names`, if all are there by name.
     pub fn find_fields(&self, names: &[String]) -> Option<Vec<usize>> {
         self.fields.iter().map(|field| names.iter().position(|name| Some(name) == field.name.as_ref())).collect()
+    }
+
+    /// The channel of each of its constant fields, or the name of one that the data lacks.
+    pub fn find_constants(&self, data: &Description) -> Result<Vec<usize>, &str> {
+        let (names, first) = (data.constant_fields(), data.fields().len());
+        let place = |own: &Constant| names.iter().position(|name| *name == own.name).map(|place| first + place);
+        self.constants.iter().map(|own| place(own).ok_or(&*own.name)).collect()
     }
 
     /// Whether taking data's fields in their order cannot mistake one named field for another.

@@ -9,7 +9,7 @@ use crate::backend::Device;
 use crate::graph::ir::{Ir, NodeId};
 use crate::graph::op::{Op, Port};
 use crate::graph::primitives::whole::ToPrimitives;
-use crate::graph::{ARGUMENT, RESULT, THETA};
+use crate::graph::{ARGUMENT, CONSTANT_FIELDS, RESULT, THETA};
 use crate::lang::OperatorNetwork;
 use crate::study::metrics::nrmse;
 use crate::{Error, Result};
@@ -27,12 +27,14 @@ impl Unfused {
             return Err(Error::Invalid("the unfused reference needs --device cuda".into()));
         }
         let (batch, mut graph) = (inputs.u.len() / operator.network.output().len(), operator.network.graph);
-        let [u, theta] = [inputs.u, inputs.theta].map(|values| each_sample(values, batch).next().unwrap_or_default());
+        let [u, theta, constants] = [inputs.u, inputs.theta, inputs.constants]
+            .map(|values| each_sample(values, batch).next().unwrap_or_default());
         let mut output = graph.output(operator.network.result, Port::whole(RESULT));
         let sources = graph.order().into_iter().filter_map(|id| {
             let values = match graph.node(id).op {
                 Op::Input(Port { slot: ARGUMENT, .. }) => u,
                 Op::Input(Port { slot: THETA, offset }) => &theta[offset..][..graph.shape(id).len()],
+                Op::Input(Port { slot: CONSTANT_FIELDS, .. }) => constants,
                 Op::Input(_) => &[0.0],
                 Op::Weight(index) => inputs.learned[index],
                 _ => return None,

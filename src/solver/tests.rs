@@ -6,7 +6,10 @@ fn riccati(t: f64, u: &[f32], du: &mut [f32]) -> Result<()> {
     Ok(())
 }
 
-fn solve(settings: Settings, u: &[f32], rate: impl Rate) -> Result<(Vec<f32>, Steps, Vec<(f64, f64)>)> {
+/// The start and the length of each step.
+type Spans = Vec<(f64, f64)>;
+
+fn solve(settings: Settings, u: &[f32], rate: impl Rate) -> Result<(Vec<f32>, Steps, Spans)> {
     let (mut u, mut spans) = (u.to_vec(), vec![]);
     let mut stages = Stages::new(settings.method, u.len())?;
     let steps = advance(&settings, &mut stages, &mut u, rate, |t, h, _| spans.push((t, h)))?;

@@ -1,9 +1,10 @@
 //! Scores a model on the trajectories of a set that it has not trained on.
 
 use super::matching::Match;
-use super::score::{Scorer, Scores, Theta, View, Window, recorded_splits, windows};
+use super::score::{Record, Scorer, Scores, Theta, View, Window, records, windows};
 use crate::backend::Device;
-use crate::data::corpus::{Set, Split};
+use crate::data::corpus::Set;
+use crate::data::splits::{self, Split};
 use crate::model::{Model, Predictor};
 use crate::train::Recipe;
 use crate::{Error, Result};
@@ -12,7 +13,7 @@ pub const HORIZONS: [usize; 5] = [1, 4, 8, 16, 32];
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Choice {
-    /// Those held out for testing, and all of a file that the model never saw
+    /// Those held out for testing, and those that the model never saw
     Test,
     /// Those that chose the best model
     Valid,
@@ -41,29 +42,33 @@ impl<'a> Evaluation<'a> {
         most: Option<usize>,
     ) -> Result<Evaluation<'a>> {
         let history = model.history.as_ref();
-        let splits = recorded_splits(set, history.map_or(&[], |history| &history.data))?;
-        let is_chosen = |(_, split): &(_, Option<Split>)| match choice {
-            Choice::All => true,
-            Choice::Valid => *split == Some(Split::Valid),
-            Choice::Test => split.is_none_or(|split| split == Split::Test),
+        let (records, given) = (records(set, history.map_or(&[], |history| &history.data)), splits::given(set));
+        let is_asked_for = !set.files[0].reading.trajectories.is_empty();
+        let split = |index: usize| match records[index] {
+            Record::Used(split) => Some(split),
+            Record::LeftOut => is_asked_for.then_some(Split::Test),
+            Record::Unseen => Some(given.as_ref().map_or(Split::Test, |given| given[index])),
         };
-        let (trajectories, splits): (Vec<_>, Vec<_>) = set.trajectories().zip(splits).filter(is_chosen).unzip();
+        let is_chosen = |(_, index): &(_, usize)| match choice {
+            Choice::All => true,
+            Choice::Valid => split(*index) == Some(Split::Valid),
+            Choice::Test => split(*index) == Some(Split::Test),
+        };
+        let (trajectories, places): (Vec<_>, Vec<_>) = set.trajectories().zip(0..).filter(is_chosen).unzip();
         if trajectories.is_empty() {
             return Err(Error::file(
-                &set.files[0].path,
+                set.files[0].path(),
                 "none of its trajectories is in this split: to score them all, add --split all",
             ));
         }
-        let (view, predictor) = (
-            View { set, fields: &matched.fields },
-            Predictor::new(device, &model.spec, matched.system, &set.description().grid())?,
-        );
+        let (view, predictor) =
+            (matched.view(set), Predictor::new(device, &model.spec, matched.system, &set.description().grid())?);
         view.require_frames(predictor.context, 1)?;
         let most = most.unwrap_or(history.map_or(Recipe::default().windows, |history| history.settings.windows));
         Ok(Evaluation {
             windows: windows(view, &trajectories, predictor.context, most),
             trajectories: trajectories.len(),
-            trained_on: splits.iter().filter(|split| **split == Some(Split::Train)).count(),
+            trained_on: places.iter().filter(|&&place| records[place] == Record::Used(Split::Train)).count(),
             model,
             view,
             predictor,

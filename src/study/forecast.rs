@@ -1,4 +1,4 @@
-//! Rolls a model out on a file's trajectories, and writes the predicted frames.
+//! Rolls a model out on a set's trajectories, and writes the predicted frames.
 
 use std::path::Path;
 
@@ -6,8 +6,10 @@ use itertools::Itertools;
 
 use super::matching::Match;
 use super::metrics::{Mean, nrmse};
+use super::score::Window;
 use crate::backend::Device;
-use crate::data::{Dataset, WellWriter};
+use crate::data::corpus::Set;
+use crate::data::{Particulars, WellWriter};
 use crate::model::{Model, Predictor};
 use crate::solver::Steps;
 use crate::text::count;
@@ -15,7 +17,6 @@ use crate::{Error, Result};
 
 pub struct Request<'a> {
     pub device: &'a Device,
-    pub trajectories: &'a [usize],
     /// The context's first frame.
     pub start: usize,
     pub steps: usize,
@@ -37,38 +38,48 @@ pub struct Outcome {
 pub fn forecast(
     model: &Model,
     matched: &Match,
-    data: &Dataset,
+    set: &Set,
     request: &Request,
     on_frames: impl Fn(usize),
 ) -> Result<Outcome> {
-    let predictor = Predictor::new(request.device, &model.spec, matched.system, &data.description().grid())?;
+    let predictor = Predictor::new(request.device, &model.spec, matched.system, &set.description().grid())?;
     let (mut rollout, cells) = (predictor.rollout(model)?, predictor.domain.cells());
     let first_frame = request.start.saturating_add(predictor.context);
-    if first_frame > data.frames() {
+    if let Some(data) = set.files.iter().find(|data| first_frame > data.frames()) {
         let (has, context) = (count(data.frames(), "frame"), predictor.context);
         let hint =
             data.frames().checked_sub(context).map_or(String::new(), |last| format!(": --start can be {last} at most"));
         return Err(Error::file(
-            &data.path,
+            data.path(),
             format!("it has {has}, too few for a context of {context} from frame {}{hint}", request.start),
         ));
     }
-    let (mut description, written) = data.description().subset(&matched.fields);
+    let (view, trajectories) = (matched.view(set), set.trajectories().collect_vec());
+    let constants = matched.constants.iter().copied().sorted().collect_vec();
+    let (mut description, written) = set.description().subset(&[&matched.fields[..], &constants].concat());
     description
         .axes
         .iter_mut()
         .zip(&matched.system.boundary)
         .for_each(|(axis, own)| _ = axis.boundary.get_or_insert(*own));
     let places = written.iter().filter_map(|field| matched.fields.iter().position(|own| own == field)).collect_vec();
-    let times = (0..request.steps).map(|step| data.time(first_frame + step)).collect_vec();
-    let writer = WellWriter::create(request.out, &description, request.trajectories.len(), &times, &[])?;
+    let mut writer = WellWriter::create(request.out, &description, trajectories.len(), request.steps)?;
 
-    let mut errors = vec![[0.0; 2]; request.steps.min(data.frames() - first_frame)];
+    let known = set.files.iter().map(|data| data.frames() - first_frame).min().unwrap_or(0);
+    let mut errors = vec![[0.0; 2]; request.steps.min(known)];
     let (mut steps, mut unscored, batch_len) = (Steps::default(), None, predictor.batch_len());
-    for (batch_index, batch) in request.trajectories.chunks(batch_len).enumerate() {
-        let contexts: Vec<_> =
-            batch.iter().map(|&index| data.read(index, request.start..first_frame, &matched.fields)).try_collect()?;
-        let last_frames = contexts.iter().map(|context| predictor.scaler.last_frame(context)).collect_vec();
+    for (batch_index, batch) in trajectories.chunks(batch_len).enumerate() {
+        let mut contexts = vec![];
+        for &trajectory in batch {
+            let (data, index) = (&set.files[trajectory.file], trajectory.index);
+            contexts.push(view.context(Window { trajectory, start: request.start }, predictor.context)?);
+            writer.introduce(Particulars {
+                times: data.times(index, first_frame..first_frame + request.steps)?,
+                coefficients: data.coefficients(index)?,
+                constants: data.constants(index, &constants)?,
+            })?;
+        }
+        let last_frames = contexts.iter().map(|context| predictor.scaler.last_frame(&context.frames)).collect_vec();
         rollout.start(contexts, request.rediscover);
         for step in 0..request.steps {
             let (frames, outcomes) = rollout.advance()?;
@@ -77,7 +88,7 @@ pub fn forecast(
                     let at = format!("t = {time} of step {} (frame {})", step + 1, first_frame + step);
                     Error::Invalid(format!(
                         "the state of trajectory {} is not finite at {at}. Try fewer --steps, or more solver steps",
-                        batch[sample]
+                        set.files[batch[sample].file].number(batch[sample].index)
                     ))
                 })?;
                 writer.write(
@@ -86,14 +97,13 @@ pub fn forecast(
                     places.iter().map(|place| &frame[place * cells..][..cells]),
                 )?;
                 steps = [steps, taken].into_iter().sum();
-                let truth = (step < errors.len())
-                    .then(|| data.read(batch[sample], first_frame + step..first_frame + step + 1, &matched.fields));
+                let truth = (step < errors.len()).then(|| view.read(batch[sample], first_frame + step, 1));
                 match truth {
                     Some(Ok(truth)) => {
                         for (total, guess) in errors[step].iter_mut().zip([frame, &last_frames[sample]]) {
                             let each =
                                 guess.chunks(cells).zip(truth.chunks(cells)).map(|(guess, truth)| nrmse(guess, truth));
-                            *total += Mean::of(each).unwrap_or(0.0) / request.trajectories.len() as f64;
+                            *total += Mean::of(each).unwrap_or(0.0) / trajectories.len() as f64;
                         }
                     }
                     // The prediction does not need these frames, so a fault in them only ends the scoring.

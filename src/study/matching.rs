@@ -2,7 +2,9 @@
 
 use itertools::Itertools;
 
-use crate::data::Dataset;
+use super::score::View;
+use crate::data::Precedent;
+use crate::data::corpus::Set;
 use crate::model::System;
 use crate::text::{count, suggest};
 use crate::{Error, Result};
@@ -11,31 +13,33 @@ pub struct Match<'a> {
     pub system: &'a System,
     /// The data's field for each of the system's.
     pub fields: Vec<usize>,
+    /// The data's channel for each of the system's constant fields.
+    pub constants: Vec<usize>,
     pub notices: Vec<String>,
 }
 
-/// The data's fields of these names; all of them if there are no names.
-pub fn chosen_fields(data: &Dataset, chosen: &[String]) -> Result<Vec<usize>> {
-    let names = data.description().fields();
-    if let Some(twice) = chosen.iter().duplicates().next() {
-        return Err(Error::Invalid(format!("--fields names `{twice}` twice")));
+impl Match<'_> {
+    pub fn view<'a>(&'a self, set: &'a Set) -> View<'a> {
+        View { set, fields: &self.fields, constants: &self.constants }
     }
-    let find = |wanted: &String| {
-        let unknown = || {
-            Error::file(
-                &data.path,
-                format!("it has no field `{wanted}`: {}", suggest(wanted, names.iter().map(String::as_str))),
-            )
-        };
-        names.iter().position(|name| name == wanted.trim()).ok_or_else(unknown)
-    };
-    if chosen.is_empty() { Ok((0..names.len()).collect()) } else { chosen.iter().map(find).collect() }
 }
 
-/// `chosen` names the data's fields to use, in the system's order.
-pub fn find<'a>(systems: &'a [System], name: Option<&str>, data: &Dataset, chosen: &[String]) -> Result<Match<'a>> {
-    let (description, offered) = (data.description(), chosen_fields(data, chosen)?);
-    let (all_names, rank) = (description.fields(), description.axes.len());
+/// Where a set's files are sampled unlike the data that `system` was trained on.
+pub fn sampling_warnings(system: &System, set: &Set) -> Vec<String> {
+    let each = set
+        .files
+        .iter()
+        .flat_map(|data| Precedent::warnings(&system.readings, data).into_iter().map(move |text| (data, text)));
+    each.unique_by(|(_, text)| text.clone())
+        .take(8)
+        .map(|(data, text)| format!("{}: {text}", data.path().display()))
+        .collect()
+}
+
+pub fn find<'a>(systems: &'a [System], name: Option<&str>, set: &Set) -> Result<Match<'a>> {
+    let (data, description) = (&set.files[0], set.description());
+    let (all_names, rank, chosen) = (description.fields(), description.axes.len(), &data.named_order);
+    let offered = data.fields_in_order();
     let names = offered.iter().map(|&field| all_names[field].clone()).collect_vec();
     let by_name =
         |system: &System| Some(system.find_fields(&names)?.into_iter().map(|index| offered[index]).collect_vec());
@@ -65,6 +69,7 @@ pub fn find<'a>(systems: &'a [System], name: Option<&str>, data: &Dataset, chose
             system.fields.len() != names.len(),
             system.boundary != description.boundary(),
             system.name != description.name,
+            system.constants.len() != description.constant_fields().len(),
         );
         Some((distance, system, named.or_else(|| in_order(system))?))
     });
@@ -75,19 +80,26 @@ pub fn find<'a>(systems: &'a [System], name: Option<&str>, data: &Dataset, chose
             Ok(None) => {
                 let hint = "If only the names differ, list the data's fields in the system's order with --fields";
                 return Err(Error::file(
-                    &data.path,
+                    data.path(),
                     format!("{held}, but the model has {}. {hint}", candidates.iter().join("; ")),
                 ));
             }
             Err(several) => {
                 let names = several.map(|(_, system, _)| &system.name).join(", ");
                 return Err(Error::file(
-                    &data.path,
+                    data.path(),
                     format!("{held}, which fits several systems: choose from {names} with --system"),
                 ));
             }
         };
-    let mut notices = vec![];
+    let lacking = |name| {
+        Error::file(
+            data.path(),
+            format!("`{}` needs the constant field `{name}`, which it lacks (see --constants)", system.name),
+        )
+    };
+    let (constants, mut notices) =
+        (system.find_constants(description).map_err(lacking)?, sampling_warnings(system, set));
     if is_by_order && chosen.is_empty() && (names.len() > 1 || name.is_none()) {
         notices.push(format!("taking {} as the fields of {system}, in that order", names.join(", ")));
     }
@@ -104,5 +116,13 @@ pub fn find<'a>(systems: &'a [System], name: Option<&str>, data: &Dataset, chose
         let unused = offered.iter().filter(|field| !fields.contains(field)).map(|&field| &all_names[field]).join(", ");
         notices.push(format!("`{}` does not predict {unused}", system.name));
     }
-    Ok(Match { system, fields, notices })
+    let unread = description
+        .channels()
+        .into_iter()
+        .enumerate()
+        .skip(all_names.len())
+        .filter(|(channel, _)| !constants.contains(channel));
+    let unread = unread.map(|(_, name)| name).join(", ");
+    notices.extend((!unread.is_empty()).then(|| format!("`{}` does not read {unread}", system.name)));
+    Ok(Match { system, fields, constants, notices })
 }

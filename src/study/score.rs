@@ -3,22 +3,35 @@
 use itertools::{Itertools, izip};
 
 use super::metrics::{Mean, nrmse, vrmse};
-use crate::data::corpus::{Set, Split, Trajectory, spread};
-use crate::model::{Model, Predictor, Rollout, Seen};
+use crate::data::corpus::{Set, Trajectory};
+use crate::data::splits::{Split, spread};
+use crate::model::{Context, Model, Predictor, Rollout, Seen};
 use crate::solver::Steps;
 use crate::text::count;
 use crate::{Error, Result};
 
-/// A set's fields, in the order of the system that it was matched to.
+/// A set's fields and constant fields, in the order of the system that it was matched to.
 #[derive(Clone, Copy)]
 pub struct View<'a> {
     pub set: &'a Set,
     pub fields: &'a [usize],
+    pub constants: &'a [usize],
 }
 
 impl View<'_> {
     pub fn read(&self, trajectory: Trajectory, first: usize, frames: usize) -> Result<Vec<f32>> {
         self.set.files[trajectory.file].read(trajectory.index, first..first + frames, self.fields)
+    }
+
+    pub fn constants(&self, trajectory: Trajectory) -> Result<Vec<f32>> {
+        self.set.files[trajectory.file].constants(trajectory.index, self.constants)
+    }
+
+    pub fn context(&self, window: Window, frames: usize) -> Result<Context> {
+        Ok(Context {
+            frames: self.read(window.trajectory, window.start, frames)?,
+            constants: self.constants(window.trajectory)?,
+        })
     }
 
     pub fn frames(&self, trajectory: Trajectory) -> usize {
@@ -30,21 +43,29 @@ impl View<'_> {
         let Some(short) = self.set.files.iter().find(|file| file.frames() < context + future) else { return Ok(()) };
         let has = count(short.frames(), "frame");
         Err(Error::file(
-            &short.path,
+            short.path(),
             format!("it has {has}, too few for a context of {context} and {future} to predict"),
         ))
     }
 }
 
-/// Each trajectory's split when a model was trained, or None if the model never saw its file.
-pub fn recorded_splits(set: &Set, seen: &[Seen]) -> Result<Vec<Option<Split>>> {
-    let mut splits = vec![];
-    for file in &set.files {
-        let fingerprint = if seen.is_empty() { String::new() } else { file.fingerprint()? };
-        let record = seen.iter().find(|record| record.fingerprint == fingerprint);
-        splits.extend((0..file.trajectories()).map(|index| record.map(|record| record.split(index))));
-    }
-    Ok(splits)
+/// What a model's training made of a trajectory.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Record {
+    Used(Split),
+    /// Its file was given, but it was not chosen.
+    LeftOut,
+    Unseen,
+}
+
+/// For each of a set's trajectories. Of several runs on one file, the latest that used the trajectory counts.
+pub fn records(set: &Set, seen: &[Seen]) -> Vec<Record> {
+    let by_fingerprint = seen.iter().into_group_map_by(|record| &*record.fingerprint);
+    let record = |Trajectory { file, index }| match by_fingerprint.get(set.files[file].fingerprint()) {
+        Some(runs) => runs.iter().find_map(|run| run.split(index)).map_or(Record::LeftOut, Record::Used),
+        None => Record::Unseen,
+    };
+    set.trajectories().map(record).collect()
 }
 
 /// A context, by its first frame.
@@ -140,15 +161,11 @@ impl Scorer<'_> {
         Ok(self.score(windows, &[1], drop)?.horizons.first().and_then(|row| row.mean(|field| field.nrmse)))
     }
 
-    fn context(&self, window: &Window) -> Result<Vec<f32>> {
-        self.view.read(window.trajectory, window.start, self.predictor.context)
-    }
-
     /// The window nearest in time, of the next trajectory whose coefficients are not known to be the same.
     fn donor<'w>(&self, own: &Window, all: &'w [Window]) -> Result<&'w Window> {
         let place = all.iter().position(|window| window == own).unwrap_or(0);
         let differs = |other: &&Window| self.view.set.may_differ(own.trajectory, other.trajectory);
-        let next = all[place..].iter().chain(all).find(differs);
+        let next = all[place..].iter().chain(all).dedup_by(|a, b| a.trajectory == b.trajectory).find(differs);
         let next =
             next.ok_or_else(|| Error::Invalid("swapping θ takes two trajectories with different coefficients".into()))?;
         Ok(all
@@ -167,12 +184,13 @@ impl Scorer<'_> {
         scores: &mut Scores,
     ) -> Result<()> {
         let (predictor, cells) = (self.predictor, self.predictor.domain.cells());
-        let contexts: Vec<_> = batch.iter().map(|window| self.context(window)).try_collect()?;
-        let last_frames = contexts.iter().map(|context| predictor.scaler.last_frame(context)).collect_vec();
+        let contexts: Vec<_> =
+            batch.iter().map(|&window| self.view.context(window, predictor.context)).try_collect()?;
+        let last_frames = contexts.iter().map(|context| predictor.scaler.last_frame(&context.frames)).collect_vec();
         rollout.start(contexts, self.theta == Theta::Rediscovered);
         if self.theta == Theta::Swapped {
-            let donors: Vec<_> = batch.iter().map(|window| self.context(self.donor(window, all)?)).try_collect()?;
-            rollout.take_theta_of(&donors)?;
+            let frames = |donor: &Window| self.view.read(donor.trajectory, donor.start, predictor.context);
+            rollout.take_theta_of(batch.iter().map(|window| frames(self.donor(window, all)?)).try_collect()?)?;
         }
         for ahead in 1..=length {
             let (frames, outcomes) = rollout.advance()?;

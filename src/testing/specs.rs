@@ -65,7 +65,7 @@ fn layer() -> impl Strategy<Value = String> {
         2 => (select(&["gate", "spread"][..]), axes()).prop_map(|(block, axes)| format!("{block}({axes})")),
         1 => (select(&["time", "space[0]", "space[rank - 1]"][..]), 1..=2, select(&[0, 8][..]))
             .prop_map(|(along, heads, buckets)| format!("attended({along}, {heads}, {buckets})")),
-        1 => Just("positive".to_owned()),
+        1 => select(&["positive", "with_constants"][..]).prop_map(String::from),
     ]
 }
 
@@ -86,6 +86,6 @@ pub fn cases() -> impl Strategy<Value = Case> {
             operator(u) {{ u |> {first} |> {} |> {last} |> linear(fields) }}",
             layers.join(" |> ")
         );
-        Case { text, domain: domain(&grid, fields, &boundary[..grid.len()]) }
+        Case { text, domain: domain(&grid, fields, &boundary[..grid.len()]).with_constants(2).unwrap() }
     })
 }

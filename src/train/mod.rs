@@ -26,6 +26,7 @@ pub use recipe::{Flags, Recipe};
 
 use crate::Result;
 use crate::backend::Device;
+use crate::data::Reading;
 use crate::data::corpus::Set;
 use crate::lang::Spec;
 
@@ -33,6 +34,8 @@ pub struct Request<'a> {
     pub device: &'a Device,
     pub spec: Spec,
     pub flags: &'a Flags,
+    /// What `sets` were opened with.
+    pub reading: &'a Reading,
     pub seed: Option<u64>,
     /// A model to start from.
     pub from: Option<&'a Path>,

@@ -13,7 +13,7 @@ use super::sampler::Sampler;
 use super::setup::Start;
 use super::tasks::Task;
 use super::{Event, Request, Summary, SystemSummary};
-use crate::data::corpus::Split;
+use crate::data::splits::Split;
 use crate::model::{BEST, History, Model, Predictor};
 use crate::study::metrics::Mean;
 use crate::study::score::{Scorer, Theta, Window, windows};

@@ -12,10 +12,11 @@ use super::Recipe;
 use super::learner::Batch;
 use super::tasks::Task;
 use crate::Result;
-use crate::data::corpus::{Split, Trajectory};
+use crate::data::corpus::Trajectory;
+use crate::data::splits::Split;
 use crate::data::symmetry::Symmetries;
 use crate::model::scaling::Units;
-use crate::model::{Example, Predictor, Scaler};
+use crate::model::{Context, Example, Predictor, Scaler};
 use crate::study::score::View;
 
 /// Training data of no more values than this is read once and kept.
@@ -54,7 +55,7 @@ impl<'a> Sampler<'a> {
                 trajectories: counted.collect(),
                 symmetries: Symmetries::new(
                     task.set.description(),
-                    view.fields,
+                    &[view.fields, view.constants].concat(),
                     [recipe.flips, recipe.transposes, recipe.shifts],
                 ),
                 scaler: predictor.scaler.clone(),
@@ -101,7 +102,8 @@ impl Source<'_> {
         let (trajectory, end) = self.trajectories[self.trajectories.partition_point(|(_, end)| *end <= window)];
         let (frames, cells) = (self.context + recipe.horizon, self.scaler.cells);
         let window = self.read(trajectory, end - 1 - window, frames)?;
-        let window = self.symmetries.apply(&window, &mut random);
+        let [window, constants] =
+            self.symmetries.apply([&window, &self.view.constants(trajectory)?], frames, &mut random);
         let part = |first: usize, len: usize| {
             window.chunks(frames * cells).map(|field| &field[first * cells..][..len * cells]).collect_vec().concat()
         };
@@ -111,6 +113,6 @@ impl Source<'_> {
             let size = (recipe.noise * Units::of(field).scale) as f32;
             field.iter_mut().for_each(|value| *value += size * random.sample::<f32, _>(StandardNormal));
         }
-        Example::new(&context, &future, &self.scaler, recipe.loss, random.random())
+        Example::new(&Context { frames: context, constants }, &future, &self.scaler, recipe.loss, random.random())
     }
 }

@@ -1,6 +1,6 @@
 //! Where a run starts: from nothing, from another model, or from its own checkpoint.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde_json::json;
@@ -8,9 +8,11 @@ use serde_json::json;
 use super::folder::{Existing, Folder, State};
 use super::tasks::{self, Task};
 use super::{Event, Recipe, Request};
+use crate::data::Reading;
 use crate::data::corpus::Set;
+use crate::data::symmetry::Axes;
 use crate::lang::Spec;
-use crate::model::{History, Model, Predictor, Seen, System};
+use crate::model::{History, Model, Predictor, System};
 use crate::text::{count, grouped};
 use crate::{Error, Result};
 
@@ -25,8 +27,7 @@ pub struct Start {
 
 pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mut dyn FnMut(Event)) -> Result<Start> {
     let mut notice = |text: String| on_event(Event::Notice(text));
-    let fingerprints: Vec<String> =
-        sets.iter().flat_map(|set| &set.files).map(|file| file.fingerprint()).try_collect()?;
+    let fingerprints = sets.iter().flat_map(|set| &set.files).map(|file| file.fingerprint().to_owned()).collect_vec();
     let saved = if request.existing == Existing::Resume { folder.latest()? } else { None };
     let is_resumed = saved.is_some();
     let (mut model, mut state) = match (saved, request.from) {
@@ -34,7 +35,9 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
         (None, Some(path)) => (fine_tuned(Model::load(path)?, &request.spec)?, State::default()),
         (None, None) => (Model::untrained(request.spec.clone(), vec![]), State::default()),
     };
-    if is_resumed && fingerprints != state.fingerprints {
+    let mut earlier = state.fingerprints.iter();
+    let has_only_lost_files = !request.reading.skip.is_empty() && fingerprints.iter().all(|own| earlier.contains(own));
+    if is_resumed && fingerprints != state.fingerprints && !has_only_lost_files {
         return Err(Error::file(
             &folder.path,
             "this run was trained on other data: give the same files, in the same order",
@@ -42,19 +45,19 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
     } else if request.existing == Existing::Resume && !is_resumed {
         notice("nothing is saved to resume from: starting the run".into());
     }
-    let known_systems = model.systems.len();
-    let tasks = tasks::assign(&mut model, sets)?;
+    let refusal =
+        |differs| Error::file(&folder.path, format!("{differs}. To go on with a change, start a new run with --from"));
+    let resumed = model.history.as_ref().filter(|_| is_resumed).map(|saved| same_run(request, &model.spec, saved));
+    let (resumed, known_systems) = (resumed.transpose().map_err(refusal)?, model.systems.len());
+    let tasks = tasks::assign(&mut model, sets, &mut notice)?;
     let predictor = |task: &Task| {
         let grid = task.set.description().grid();
         Predictor::new(request.device, &model.spec, &model.systems[task.system], &grid)
     };
     let predictors: Vec<Predictor> = tasks.iter().map(predictor).try_collect()?;
     let threads = rayon::current_num_threads();
-    let history = match model.history.take() {
-        Some(saved) if is_resumed => {
-            let settings = same_run(request, &model.spec, &saved).map_err(|differs| {
-                Error::file(&folder.path, format!("{differs}. To go on with a change, start a new run with --from"))
-            })?;
+    let history = match (model.history.take(), resumed) {
+        (Some(saved), Some(settings)) => {
             state.is_finished &= settings == saved.settings;
             notice(format!("resuming after step {}", grouped(saved.step)));
             if threads != state.threads {
@@ -63,9 +66,9 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
                     count(state.threads, "thread")
                 ));
             }
-            History { settings, ..saved }
+            History { settings, reading: request.reading.clone(), ..saved }
         }
-        earlier => {
+        (earlier, _) => {
             let (seed, known) = (request.seed.unwrap_or(0), model.weights.len());
             let mut random = ChaCha8Rng::seed_from_u64(seed);
             for (task, predictor) in tasks.iter().zip(&predictors) {
@@ -83,18 +86,30 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
             if request.from.is_some() {
                 notice(format!("keeping {}, and adding {}", count(known, "tensor"), model.weights.len() - known));
             }
-            let own: Vec<Seen> = tasks.iter().map(Task::seen).flatten_ok().try_collect()?;
-            let data = own.into_iter().chain(earlier.into_iter().flat_map(|earlier| earlier.data));
+            let data = tasks.iter().flat_map(Task::seen).chain(earlier.into_iter().flat_map(|earlier| earlier.data));
             let settings = model.spec.operator(&predictors[0].domain)?.settings.training.with_flags(request.flags)?;
             History {
                 seed,
                 settings,
+                reading: request.reading.clone(),
                 step: 0,
                 validation: None,
-                data: data.unique_by(|seen| seen.fingerprint.clone()).collect(),
+                data: data.unique_by(|seen| (seen.fingerprint.clone(), seen.unused.clone())).collect(),
             }
         }
     };
+    let moves_axes = [history.settings.flips, history.settings.transposes] != [Axes::NONE; 2];
+    for task in tasks.iter().filter(|task| moves_axes && !task.set.files[0].knows_vectors()) {
+        let description = task.set.description();
+        let scalars = izip!(description.fields(), description.directions()).filter(|(_, own)| own.axes.is_empty());
+        let (scalars, axis) = (scalars.map(|(name, _)| name).join(", "), &description.axes[0].name);
+        if !scalars.is_empty() {
+            let hint = format!(
+                "Name a vector's components like velocity_{axis} (see --names), or add --flips none --transposes none"
+            );
+            notice(format!("flips and transposes take {scalars} as scalar. {hint}"));
+        }
+    }
     (state.threads, state.fingerprints) = (threads, fingerprints);
     Ok(Start { model, history, state, is_resumed, tasks, predictors })
 }
@@ -117,7 +132,7 @@ fn donor(known: &[System], new: &System) -> Option<System> {
         .cloned()
 }
 
-/// The settings to go on with, or what the request has changed. Only a run's length may change.
+/// The settings to go on with, or what the request has changed. Only a run's length may change, and more may be skipped.
 fn same_run(request: &Request, spec: &Spec, saved: &History) -> Result<Recipe, String> {
     let settings = saved.settings.clone().with_flags(request.flags).map_err(|fault| fault.to_string())?;
     let (old, new, parameters) = (json!(saved.settings), json!(settings), spec.given());
@@ -130,6 +145,11 @@ fn same_run(request: &Request, spec: &Spec, saved: &History) -> Result<Recipe, S
         Err(format!("this run was not started with --set {name}={value}"))
     } else if !request.spec.has_text_of(spec) {
         Err(format!("{} is not the spec that this run was started with", request.spec.name()))
+    } else if saved.reading != (Reading { skip: saved.reading.skip.clone(), ..request.reading.clone() })
+        || !saved.reading.skip.iter().all(|span| request.reading.skip.contains(span))
+    {
+        let flags = Some(saved.reading.flags().join(" ")).filter(|flags| !flags.is_empty());
+        Err(format!("this run reads its data with {}", flags.as_deref().unwrap_or("no options")))
     } else if request.seed.is_some_and(|seed| seed != saved.seed) {
         Err(format!("this run has seed {}", saved.seed))
     } else {

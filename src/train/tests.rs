@@ -8,7 +8,7 @@ use crate::Boundary;
 use crate::backend::Device::Cpu;
 use crate::graph::weights::{Depends, Init, Owner, Weight};
 use crate::model::cpu::Backprop;
-use crate::model::{Example, Model, Predictor, System};
+use crate::model::{Context, Example, Model, Predictor, System};
 use crate::tensors::{Tensor, Tensors};
 use crate::testing::{assert_close, assert_gradient, noise, spec};
 
@@ -78,21 +78,22 @@ fn the_rate_warms_up_and_falls_along_a_cosine() {
 const WHOLE_MODEL: &str = "
     param context = 3;
     block residual(x) { x + drop_path(x |> conv(4) |> tanh, 0.4) }
-    operator(u) { u |> conv(3) |> tanh |> conv(fields, weights: learned) }
-    hypernetwork(frames) { frames |> embed_fields(4) |> repeat 3 { residual } |> mean(time, space) }
+    operator(u) { u |> with_constants |> conv(3) |> tanh |> conv(fields, weights: learned) }
+    hypernetwork(frames) { frames |> embed_fields(4) |> with_constants |> linear(4) |> repeat 3 { residual } |> mean(time, space) }
     head(token) { token |> linear(5) |> gelu |> theta }
     solver { method: heun, steps: 2 }";
 
 #[test]
 fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
     let (spec, system) = (spec(WHOLE_MODEL), System::new("test", &[Boundary::Wall], &["a".into(), "b".into()]));
+    let system = system.offering(&["mask".into()], &spec, &[20]).unwrap();
     for settings in [&[("loss", "nrmse"), ("recompute", "true")][..], &[("loss", "variance")]] {
         let (recipe, predictor) = (recipe(settings), Predictor::new(&Cpu, &spec, &system, &[20]).unwrap());
         let mut model = Model::untrained(spec.clone(), vec![system.clone()]);
         model.initialise(&predictor, &mut ChaCha8Rng::seed_from_u64(0));
         let example = |seed| {
             Example::new(
-                &noise(120, seed),
+                &Context { frames: noise(120, seed), constants: noise(20, seed + 30) },
                 &[noise(40, seed + 10), noise(40, seed + 20)],
                 &predictor.scaler,
                 recipe.loss,
@@ -124,7 +125,7 @@ fn the_losses_are_the_scores_that_they_are_named_after() {
     let (truth, last) = ([1.0, 2.0, 3.0, 6.0, 0.0, 0.0, 0.0, 0.0], [1.5, 2.0, 2.0, 6.0, 0.01, 0.0, 0.0, 0.0]);
     for (name, first_field) in [("nrmse", 0.158_113_88), ("variance", 0.5 * 0.258_774_58f64.powi(2))] {
         let loss = recipe(&[("loss", name)]).loss;
-        let example = Example::new(&last, &[truth.into()], &scaler, loss, 0).unwrap();
+        let example = Example::new(&last.to_vec().into(), &[truth.into()], &scaler, loss, 0).unwrap();
         let still_field = 2.0 * example.targets[0].loss(loss, &example.start, &mut [0.0; 8]) - first_field;
         assert!(still_field > 0.0 && still_field < 0.02 * first_field, "{name}: the constant field adds {still_field}");
     }
@@ -143,7 +144,7 @@ fn slices_of_theta_start_where_the_spec_says() {
             (Predictor::new(&Cpu, &spec, &system, &[8]).unwrap(), Model::untrained(spec, vec![system]));
         model.initialise(&predictor, &mut ChaCha8Rng::seed_from_u64(0));
         let mut rollout = predictor.rollout(&model).unwrap();
-        let theta = rollout.discover(&[noise(16, 1)]).and_then(|_| rollout.session.thetas()).unwrap();
+        let theta = rollout.discover(&[noise(16, 1).into()]).and_then(|_| rollout.session.thetas()).unwrap();
         assert_close(&theta[..1], &[1.5], 1e-6);
         assert!(izip!(1.., &theta[1..]).all(|(index, value)| (*value == 0.0) == (index > 6)), "{theta:?}");
     }

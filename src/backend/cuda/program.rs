@@ -36,7 +36,7 @@ pub struct Workspace {
 /// A batch's buffers, by the slots that `graph` names.
 #[derive(Clone, Copy, Default)]
 pub struct Bindings<'a> {
-    pub inputs: [Option<&'a Rows>; 5],
+    pub inputs: [Option<&'a Rows>; crate::graph::INPUTS],
     pub outputs: [Option<&'a Rows>; 2],
     pub weights: &'a [Rows],
     /// One row for all samples, if the program is for [`Sums::OfTheBatch`].

@@ -149,7 +149,7 @@ fn finite_differences_confirm_both_adjoints() {
         ));
         let (operator, Inputs { u, theta, cotangent, .. }) =
             (spec.compile(&domain).unwrap(), Inputs::random(&spec, &domain));
-        let inputs = engine::Inputs { u: &u, theta: &theta, learned: &[], cotangent: &cotangent };
+        let inputs = engine::Inputs { u: &u, theta: &theta, cotangent: &cotangent, ..Default::default() };
         let mut prepared = prepare(&device, &spec, &domain, Job::StepGradients(kind), inputs).unwrap();
         let found = prepared.run().and_then(|_| prepared.outputs()).unwrap();
         let loss = |theta: &[f32], u: &[f32]| {
@@ -169,7 +169,7 @@ fn each_sample_of_a_batch_takes_its_own_steps_on_both_devices() {
         domain(&[1501], 1, "p"),
     );
     let (u, cotangent) = (crate::testing::noise(3 * 1501, 1), crate::testing::noise(3 * 1501, 2));
-    let inputs = engine::Inputs { u: &u, theta: &[0.05, 0.7, -2.0], learned: &[], cotangent: &cotangent };
+    let inputs = engine::Inputs { u: &u, theta: &[0.05, 0.7, -2.0], cotangent: &cotangent, ..Default::default() };
     for job in [Job::Step, Job::StepGradients(Adjoint::Discrete), Job::StepGradients(Adjoint::Continuous)] {
         let [(steps, want), (other_steps, got)] = devices().map(|device| {
             let mut prepared = prepare(&device, &spec, &domain, job, inputs).unwrap();

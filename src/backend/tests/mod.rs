@@ -37,6 +37,7 @@ struct Inputs {
     theta: Vec<f32>,
     learned: Vec<Vec<f32>>,
     cotangent: Vec<f32>,
+    constants: Vec<f32>,
 }
 
 impl Inputs {
@@ -47,11 +48,17 @@ impl Inputs {
         let learned = operator.network.weights.iter().zip(3..);
         let learned = learned.map(|(weight, seed)| noise(weight.len(), seed).iter().map(|w| 0.3 * w).collect());
         let [u, cotangent] = [0, 2].map(|seed| noise(domain.state_len(), seed));
-        Inputs { u, theta: theta.collect(), learned: learned.collect(), cotangent }
+        Inputs {
+            u,
+            theta: theta.collect(),
+            learned: learned.collect(),
+            cotangent,
+            constants: noise(domain.constants_len(), 9),
+        }
     }
 
-    fn slots(&self) -> [&[f32]; 5] {
-        [&self.u, &self.theta, &[0.25], &self.cotangent, &[]]
+    fn slots(&self) -> [&[f32]; 6] {
+        [&self.u, &self.theta, &[0.25], &self.cotangent, &[], &self.constants]
     }
 
     fn weights(&self) -> Vec<&[f32]> {
@@ -76,7 +83,7 @@ impl Inputs {
     fn run_on_cuda(&self, plan: &Plan, is_shared: bool) -> crate::Result<[Vec<f32>; 3]> {
         let (gpu, len) = (emulated(), self.u.len());
         let program = cuda::Program::new(&gpu, plan, if is_shared { Sums::OfTheBatch } else { Sums::OfEachSample })?;
-        let inputs = self.slots().into_iter().zip([0.5, 0.5, 0.0, 0.0, 0.0]).map(|(own, factor)| {
+        let inputs = self.slots().into_iter().zip([0.5, 0.5, 0.0, 0.0, 0.0, 0.5]).map(|(own, factor)| {
             let (rows, other): (_, Vec<f32>) =
                 (gpu.rows(2, own.len())?, own.iter().map(|value| factor * value).collect());
             rows.upload([&other[..], own]).map(|()| rows)

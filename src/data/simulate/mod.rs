@@ -13,7 +13,7 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use super::{Axis, Description, Variable, WellWriter};
+use super::{Axis, Description, Particulars, Variable, WellWriter};
 use crate::domain::Boundary;
 use crate::text::suggest;
 use crate::{Error, Result};
@@ -197,14 +197,12 @@ impl Simulation {
     /// `on_done` is told of each few trajectories.
     pub fn write(&self, path: &Path, on_done: impl Fn(usize)) -> Result<()> {
         let times = (0..self.frames).map(|frame| frame as f64 * self.equation.frame_time).collect_vec();
-        let drawn = (0..self.trajectories).map(|index| self.draw(index).0).collect_vec();
-        let values = |which: usize| drawn.iter().map(|values| values[which]).collect();
-        let coefficients =
-            self.ranges().enumerate().map(|(which, (name, _))| (name.into(), values(which))).collect_vec();
-        let writer = WellWriter::create(path, &self.description, self.trajectories, &times, &coefficients)?;
+        let mut writer = WellWriter::create(path, &self.description, self.trajectories, self.frames)?;
         for batch in (0..self.trajectories).collect_vec().chunks(rayon::current_num_threads()) {
             let simulated: Vec<_> = batch.par_iter().map(|&index| self.trajectory(index)).collect();
             for (&index, frames) in batch.iter().zip(simulated) {
+                let coefficients = self.ranges().map(|(name, _)| name.to_owned()).zip(self.draw(index).0).collect();
+                writer.introduce(Particulars { times: times.clone(), coefficients, constants: vec![] })?;
                 for (frame, values) in frames?.iter().enumerate() {
                     writer.write(index, frame, values.chunks(self.description.cells()))?;
                 }

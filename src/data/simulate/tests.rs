@@ -3,7 +3,7 @@ use std::f64::consts::{PI, TAU};
 use super::flows::*;
 use super::reactions::*;
 use super::*;
-use crate::data::Dataset;
+use crate::data::tests::open;
 
 /// Runs `equation` on a unit box from `solution` at t = 0, and gives its largest distance from it at `time`.
 fn deviation(
@@ -103,10 +103,10 @@ fn every_simulation_writes_frames_that_move_and_coefficients_that_differ() {
             Request { name, grid: None, trajectories: 2, frames: 3, settings: &[], seed: 0 },
         );
         Simulation::new(&request).unwrap().write(&path, drop).unwrap();
-        let data = Dataset::open(&path).unwrap();
+        let data = open(&path, "").unwrap();
         let [first, last] = [0, 2].map(|frame| data.read(1, frame..frame + 1, &[0]).unwrap());
         assert!(crate::testing::relative_error(&last, &first) > 0.01, "{name}");
-        let stored = hdf5::File::open(&path).unwrap().dataset(&format!("scalars/{}", coefficients[0].name)).unwrap();
-        assert!(stored.read_raw::<f32>().unwrap().iter().tuple_windows().all(|(a, b)| a != b), "{name}");
+        let [first, second] = [0, 1].map(|trajectory| data.coefficients(trajectory).unwrap()[coefficients[0].name]);
+        assert_ne!(first, second, "{name}");
     }
 }

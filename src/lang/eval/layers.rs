@@ -7,11 +7,11 @@ use super::declare::Request;
 use super::interpreter::{Eval, Evaluated, Invocation, Part};
 use super::value::{Arg, Kind, Value};
 use crate::domain::Boundary;
-use crate::graph::PATHS;
 use crate::graph::ir::{Ir, NodeId};
 use crate::graph::op::{Attention, Binary, Number, Op, Port, Statistic, Unary};
 use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
 use crate::graph::weights::{Depends, Init};
+use crate::graph::{CONSTANT_FIELDS, PATHS};
 use crate::text::count;
 
 const MAX_BUCKETS: usize = 1024;
@@ -37,6 +37,7 @@ impl Eval<'_> {
             "concat" => self.concat(call),
             "slice" => self.slice(call),
             "tile" => self.tile(call),
+            "constants" => self.constant_fields(call),
             "faces" => self.faces(call),
             "drop_path" => self.drop_path(call),
             "channels" => self.measure(&call["x"], &[CHANNEL]),
@@ -269,6 +270,21 @@ impl Eval<'_> {
         );
         self.paths.push(rate);
         Ok(tensor_like(&call["x"], self.graph.binary(Binary::Mul, factor, x)))
+    }
+
+    fn constant_fields(&mut self, call: &Invocation) -> Evaluated {
+        if !matches!(self.part, Part::Operator | Part::Hypernetwork) {
+            return Err(self.fail(
+                call.span,
+                "constant fields have no place here",
+                "read them in the operator or the hypernetwork",
+            ));
+        } else if self.domain.constants == 0 {
+            let hint = "give data that has some, or write `x |> with_constants`, which also takes data without";
+            return Err(self.fail(call.span, "this system has no constant fields", hint));
+        }
+        let node = self.input(CONSTANT_FIELDS, Shape::new(self.domain.constants, 1, &self.domain.grid), "constants");
+        Ok(Value { kind: Kind::Tensor(node), depends: Depends::System })
     }
 
     fn faces(&mut self, call: &Invocation) -> Evaluated {

@@ -22,7 +22,7 @@ use crate::graph::ir::{Ir, NodeId};
 use crate::graph::op::{Op, Port};
 use crate::graph::shape::Shape;
 use crate::graph::weights::{Depends, Layout, Weight};
-use crate::graph::{ARGUMENT, CLOCK};
+use crate::graph::{ARGUMENT, CLOCK, CONSTANT_FIELDS};
 use crate::model::scaling::Rule;
 use crate::solver;
 use crate::train::Recipe;
@@ -78,6 +78,10 @@ pub struct Discovery {
 impl Network {
     pub fn learned(&self) -> usize {
         self.weights.iter().filter(|weight| weight.learned).map(Weight::len).sum()
+    }
+
+    pub fn reads_constants(&self) -> bool {
+        self.graph.order().into_iter().any(|id| self.graph.node(id).op == Op::Input(Port::whole(CONSTANT_FIELDS)))
     }
 
     pub fn output(&self) -> Shape {

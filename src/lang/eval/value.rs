@@ -114,7 +114,8 @@ const WORDS: [&str; 21] = [
     "all",
     "none",
 ];
-pub const CONSTANTS: [&str; 8] = ["true", "false", "pi", "rank", "fields", "grid", "periodic", "walls"];
+pub const CONSTANTS: [&str; 9] =
+    ["true", "false", "pi", "rank", "fields", "constant_fields", "grid", "periodic", "walls"];
 
 pub fn predefined_names() -> &'static [&'static str] {
     static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
@@ -131,6 +132,7 @@ pub fn predefined(name: &str, domain: &Domain) -> Option<Value> {
         "pi" => Kind::Float(std::f64::consts::PI).into(),
         "rank" => Value { kind: Kind::Int(domain.rank() as i64), depends: Depends::Rank },
         "fields" => of_system(Kind::Int(domain.fields as i64)),
+        "constant_fields" => of_system(Kind::Int(domain.constants as i64)),
         "grid" => list(domain.grid.iter().map(|&len| Kind::Int(len as i64)).collect()),
         "periodic" => list(domain.boundary.iter().map(|&end| Kind::Bool(end == Boundary::Periodic)).collect()),
         "walls" => of_system(Kind::Bool(domain.boundary.contains(&Boundary::Wall))),

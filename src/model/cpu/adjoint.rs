@@ -1,17 +1,14 @@
 //! The operator's gradients: of one evaluation, and through the solver.
 
-use super::CompiledOperator;
 use super::compiled::{Compiled, Lent, Pool};
+use super::{CompiledOperator, Parameters};
 use crate::Result;
 use crate::backend::cpu::{Program, Workspace};
-use crate::backend::{Pass, Sample, Shared, zeros};
-use crate::graph::{ARGUMENT_GRADIENT, CLOCK, COTANGENT, RESULT, THETA};
+use crate::backend::{Pass, Shared, zeros};
+use crate::graph::{ARGUMENT_GRADIENT, COTANGENT, RESULT};
 use crate::model::Lowered;
 use crate::solver::Steps;
 use crate::solver::adjoint::{Adjoint, Checkpoint, Differentiable, Replay, Tape};
-
-/// θ, and the operator's learned weights.
-pub type Parameters<'a> = (&'a [f32], &'a [&'a [f32]]);
 
 /// Its sums are θ's gradient, then that of each learned weight in turn.
 pub struct OperatorAdjoint {
@@ -86,8 +83,8 @@ pub struct Rate<'a> {
 
 impl Differentiable for Rate<'_> {
     fn forward(&mut self, stage: usize, t: f64, u: &[f32], du: &mut [f32]) -> Result<()> {
-        let ((theta, weights), clock) = (self.parameters, [t as f32]);
-        let sample = Sample::new(u).reading(THETA, theta).reading(CLOCK, &clock).writing(RESULT, du);
+        let (weights, clock) = (self.parameters.learned, [t as f32]);
+        let sample = self.parameters.sample(u, &clock).writing(RESULT, du);
         self.program.run(
             Pass::Forward,
             sample,
@@ -106,10 +103,10 @@ impl Differentiable for Rate<'_> {
         gradient: &mut [f32],
         sums: &mut [f32],
     ) -> Result<()> {
-        let ((theta, weights), clock) = (self.parameters, [t as f32]);
+        let (weights, clock) = (self.parameters.learned, [t as f32]);
         // An operator that ignores its state has no kernel to write this.
         gradient.fill(0.0);
-        let sample = Sample::new(u).reading(THETA, theta).reading(CLOCK, &clock).reading(COTANGENT, cotangent);
+        let sample = self.parameters.sample(u, &clock).reading(COTANGENT, cotangent);
         let sample = sample.writing(ARGUMENT_GRADIENT, gradient);
         self.program.run(
             Pass::Backward,

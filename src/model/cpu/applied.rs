@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 
 use super::adjoint::OperatorAdjoint;
-use super::{CompiledOperator, for_each_sample};
+use super::{CompiledOperator, Parameters, for_each_sample};
 use crate::Result;
 use crate::backend::zeros;
 use crate::lang::OperatorNetwork;
@@ -41,11 +41,12 @@ impl<'a> Applied<'a> {
 impl Prepared for Applied<'_> {
     fn run(&mut self) -> Result<Vec<Steps>> {
         let (batch, Applied { operator, adjoint, job, inputs, outputs }) = (self.outputs.len(), self);
-        let [states, thetas, cotangents] =
-            [inputs.u, inputs.theta, inputs.cotangent].map(|values| each_sample(values, batch));
-        let steps =
-            for_each_sample(izip!(states, thetas, cotangents, outputs), |_, (u, theta, cotangent, to), threaded| {
-                let parameters = (theta, inputs.learned);
+        let [states, thetas, constants, cotangents] =
+            [inputs.u, inputs.theta, inputs.constants, inputs.cotangent].map(|values| each_sample(values, batch));
+        let steps = for_each_sample(
+            izip!(states, thetas, constants, cotangents, outputs),
+            |_, (u, theta, constants, cotangent, to), threaded| {
+                let parameters = Parameters { theta, constants, learned: inputs.learned };
                 match (*job, &*adjoint) {
                     (Job::StepGradients(kind), Some(adjoint)) => {
                         let seed = |_, _: &[f32], gradient: &mut [f32]| gradient.copy_from_slice(cotangent);
@@ -64,9 +65,10 @@ impl Prepared for Applied<'_> {
                         to.result.copy_from_slice(u);
                         operator.advance(&mut to.result, parameters, threaded, |_, _, _| {}).map(Some)
                     }
-                    (_, None) => operator.rate(0.0, u, theta, inputs.learned, &mut to.result, threaded).map(|()| None),
+                    (_, None) => operator.rate(0.0, u, parameters, &mut to.result, threaded).map(|()| None),
                 }
-            });
+            },
+        );
         Ok(steps?.into_iter().flatten().collect())
     }
 

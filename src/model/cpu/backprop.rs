@@ -2,13 +2,13 @@
 
 use itertools::{Itertools, izip};
 
-use super::CompiledOperator;
 use super::adjoint::OperatorAdjoint;
 use super::compiled::{Compiled, Lent, for_each_sample};
+use super::{CompiledOperator, Parameters};
 use crate::Result;
 use crate::backend::cpu::Workspace;
 use crate::backend::{Pass, Sample, Shared, zeros};
-use crate::graph::{ARGUMENT_GRADIENT, COTANGENT, PATHS, RESULT};
+use crate::graph::{ARGUMENT_GRADIENT, CONSTANT_FIELDS, COTANGENT, PATHS, RESULT};
 use crate::lang::Spec;
 use crate::model::lowered::{ACTIVATION_BYTES, path_factors};
 use crate::model::{Bound, Example, Loss, Lowered, Offsets, Part, Predictor};
@@ -103,10 +103,7 @@ impl Backprop {
             let mut entered: Vec<Visit> = examples.iter().map(|example| stage.visit(example.seed)).try_collect()?;
             let samples = izip!(arguments(examples, results.last()), &mut outputs, &mut entered).map(
                 |(argument, output, visit)| {
-                    (
-                        Sample::new(argument).reading(PATHS, &visit.factors).writing(RESULT, output),
-                        &mut *visit.workspace,
-                    )
+                    (argument.reading(PATHS, &visit.factors).writing(RESULT, output), &mut *visit.workspace)
                 },
             );
             stage.kernels.program.run_together(
@@ -121,7 +118,12 @@ impl Backprop {
 
         let thetas = results.pop().map_or_else(|| buffers(0), Ok)?;
         let solve = |index: usize, example: &Example, threaded: bool| {
-            let (mut loss, given) = (0.0, (&example.start[..], (&thetas[index][..], &weights[Part::Operator])));
+            let parameters = Parameters {
+                theta: &thetas[index],
+                constants: &example.context.constants,
+                learned: &weights[Part::Operator],
+            };
+            let (mut loss, given) = (0.0, (&example.start[..], parameters));
             let seed = |frame: usize, state: &[f32], gradient: &mut [f32]| {
                 loss += example.targets[frame].loss(self.loss, state, gradient)
             };
@@ -152,7 +154,7 @@ impl Backprop {
             let mut gradients = buffers(inputs.as_ref().map_or(0, |inputs| inputs[0].len()))?;
             let samples = izip!(arguments(examples, inputs.as_ref()), &cotangents, &mut gradients, &mut visits);
             let samples = samples.map(|(argument, cotangent, gradient, visit)| {
-                let sample = Sample::new(argument).reading(PATHS, &visit.factors).reading(COTANGENT, cotangent);
+                let sample = argument.reading(PATHS, &visit.factors).reading(COTANGENT, cotangent);
                 (sample.writing(ARGUMENT_GRADIENT, gradient), &mut *visit.workspace)
             });
             stage.kernels.program.run_together(
@@ -168,9 +170,9 @@ impl Backprop {
 }
 
 /// What a stage acts on: the results of the stage before it, or else the contexts.
-fn arguments<'a>(examples: &'a [Example], earlier: Option<&'a Vec<Vec<f32>>>) -> impl Iterator<Item = &'a [f32]> {
-    examples
-        .iter()
-        .enumerate()
-        .map(move |(index, example)| &earlier.map_or(&example.context, |results| &results[index])[..])
+fn arguments<'a>(examples: &'a [Example], earlier: Option<&'a Vec<Vec<f32>>>) -> impl Iterator<Item = Sample<'a>> {
+    examples.iter().enumerate().map(move |(index, Example { context, .. })| {
+        Sample::new(earlier.map_or(&context.frames, |results| &results[index]))
+            .reading(CONSTANT_FIELDS, &context.constants)
+    })
 }

@@ -10,5 +10,5 @@ mod session;
 pub use applied::Applied;
 pub use backprop::Backprop;
 pub use compiled::{Compiled, for_each_sample};
-pub use operator::CompiledOperator;
+pub use operator::{CompiledOperator, Parameters};
 pub use session::Networks;

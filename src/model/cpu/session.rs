@@ -2,12 +2,12 @@
 
 use itertools::{Itertools, izip};
 
-use super::{Compiled, CompiledOperator, for_each_sample};
+use super::{Compiled, CompiledOperator, Parameters, for_each_sample};
 use crate::backend::{Pass, Sample, Shared, zeros};
-use crate::graph::RESULT;
+use crate::graph::{CONSTANT_FIELDS, RESULT};
 use crate::lang::OperatorNetwork;
 use crate::model::engine::{Engine, Session};
-use crate::model::{Bound, Lowered, Part};
+use crate::model::{Bound, Context, Lowered, Part};
 use crate::solver::Outcome;
 use crate::{Error, Result};
 
@@ -26,7 +26,7 @@ impl Networks {
 
 impl Engine for Networks {
     fn session<'a>(&'a self, weights: Bound<'a>) -> Result<Box<dyn Session + 'a>> {
-        Ok(Box::new(Working { networks: self, weights, thetas: vec![] }))
+        Ok(Box::new(Working { networks: self, weights, thetas: vec![], constants: vec![] }))
     }
 
     fn batch_len(&self, context_len: usize) -> usize {
@@ -38,17 +38,19 @@ struct Working<'a> {
     networks: &'a Networks,
     weights: Bound<'a>,
     thetas: Vec<Vec<f32>>,
+    constants: Vec<Vec<f32>>,
 }
 
 impl Session for Working<'_> {
-    fn discover(&mut self, contexts: &[Vec<f32>]) -> Result<()> {
-        let Working { networks, weights, thetas } = self;
+    fn discover(&mut self, mut contexts: Vec<Context>) -> Result<()> {
+        let Working { networks, weights, thetas, constants } = self;
+        *constants = contexts.iter_mut().map(|context| std::mem::take(&mut context.constants)).collect();
         *thetas = contexts.iter().map(|_| zeros(networks.operator.layout.len())).try_collect()?;
         let [(hypernetwork, token_len), (head, _)] = &networks.stages[..] else { return Ok(()) };
-        let tokens = for_each_sample(contexts, |_, context, threaded| {
+        let tokens = for_each_sample(&contexts, |index, context, threaded| {
             let mut token = zeros(*token_len)?;
             hypernetwork.run(
-                Sample::new(context).writing(RESULT, &mut token),
+                Sample::new(&context.frames).reading(CONSTANT_FIELDS, &constants[index]).writing(RESULT, &mut token),
                 &mut Shared::weights(&weights[Part::Hypernetwork]),
                 threaded,
             )?;
@@ -62,9 +64,10 @@ impl Session for Working<'_> {
     }
 
     fn advance(&mut self, states: &mut [Vec<f32>]) -> Result<Vec<Outcome>> {
-        for_each_sample(states.iter_mut().zip_eq(&self.thetas), |_, (state, theta), threaded| {
-            match self.networks.operator.advance(state, (theta, &self.weights[Part::Operator]), threaded, |_, _, _| {})
-            {
+        for_each_sample(states.iter_mut().zip_eq(&self.thetas), |index, (state, theta), threaded| {
+            let parameters =
+                Parameters { theta, constants: &self.constants[index], learned: &self.weights[Part::Operator] };
+            match self.networks.operator.advance(state, parameters, threaded, |_, _, _| {}) {
                 Err(Error::NotFinite { time, .. }) => Ok(Err(time)),
                 steps => steps.map(Ok),
             }

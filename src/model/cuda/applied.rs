@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::operator::Operator;
+use super::operator::{Operator, Parameters};
 use crate::Result;
 use crate::backend::cuda::library::SolverKernels;
 use crate::backend::cuda::{Command, Gpu, Graph, Rows};
@@ -39,10 +39,11 @@ impl Applied {
         };
         let (u, theta, cotangent) = (uploaded(inputs.u)?, uploaded(inputs.theta)?, uploaded(inputs.cotangent)?);
         let learned: Vec<Rows> = inputs.learned.iter().map(|values| gpu.constant(values)).try_collect()?;
+        let parameters = Parameters { theta: &theta, constants: &uploaded(inputs.constants)?, learned: &learned };
         let mut outputs = [gpu.zeros(batch, len)?, gpu.zeros(batch, len)?, gpu.zeros(batch, fullest.sums_len)?];
         if matches!(job, Job::Rate | Job::RateGradients) {
             let (rate, at) =
-                (fullest.rate((&theta, &learned), 1)?, Point { state: &u, clock: &gpu.zeros(batch, 1)?, mask: None });
+                (fullest.rate(parameters, 1)?, Point { state: &u, clock: &gpu.zeros(batch, 1)?, mask: None });
             let mut commands = rate.forward(0, at, &outputs[0])?;
             if job == Job::RateGradients {
                 commands.push(Command::Zero(outputs[2].clone()));
@@ -50,9 +51,9 @@ impl Applied {
             }
             return Ok(Applied { graph: gpu.graph(commands)?, integrator: None, pull_back: None, outputs });
         }
-        let integrator = operator.integrator((&theta, &learned))?;
+        let integrator = operator.integrator(parameters)?;
         let pull_back =
-            if let Job::StepGradients(kind) = job { Some(fullest.pull_back(kind, (&theta, &learned))?) } else { None };
+            if let Job::StepGradients(kind) = job { Some(fullest.pull_back(kind, parameters)?) } else { None };
         let mut commands = vec![kernels.copy(&integrator.state, &u, None)?];
         outputs[0] = integrator.state.clone();
         if let Some(PullBack { adjoint, sums, .. }) = &pull_back {

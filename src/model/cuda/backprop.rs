@@ -3,12 +3,12 @@
 use itertools::{Itertools, izip};
 
 use super::Weights;
-use super::operator::Operator;
+use super::operator::{Operator, Parameters};
 use crate::Result;
 use crate::backend::Pass;
 use crate::backend::cuda::library::{AddParts, TrainingKernels};
 use crate::backend::cuda::{Bindings, Command, Gpu, Program, Rows, Sums};
-use crate::graph::{ARGUMENT, ARGUMENT_GRADIENT, COTANGENT, PATHS, RESULT};
+use crate::graph::{ARGUMENT, ARGUMENT_GRADIENT, CONSTANT_FIELDS, COTANGENT, PATHS, RESULT};
 use crate::lang::Spec;
 use crate::model::lowered::path_factors;
 use crate::model::{Example, Loss, Lowered, Offsets, Part, Predictor};
@@ -21,6 +21,7 @@ pub struct Backprop {
     kernels: TrainingKernels,
     loss: Loss,
     contexts: Rows,
+    constants: Rows,
     /// For the hypernetwork and the head: the rates of their dropped paths, and the factors.
     paths: Vec<(Part, Vec<f32>, Rows)>,
     /// Context to θ, and back from the solver's sums to the weights' gradient.
@@ -44,6 +45,7 @@ impl Backprop {
     ) -> Result<Backprop> {
         let (domain, batch) = (&predictor.domain, recipe.batch);
         let contexts = gpu.rows(batch, predictor.context * domain.state_len())?;
+        let constants = gpu.rows(batch, domain.constants_len())?;
         let (mut values, mut paths, mut stages) = (vec![contexts.clone()], vec![], vec![]);
         for (part, Lowered { network, plan }) in Lowered::stages(spec, predictor, offsets, recipe.recompute)? {
             let (program, factors) =
@@ -55,7 +57,8 @@ impl Backprop {
         let (operator, (adjoint, sums_len)) =
             (Operator::new(gpu, spec.operator(domain)?)?, Lowered::adjoint(spec.operator(domain)?)?);
         let thetas = values[stages.len()].part(0, operator.theta_len)?;
-        let parameters = (&thetas, &weights[Part::Operator as usize][..]);
+        let parameters =
+            Parameters { theta: &thetas, constants: &constants, learned: &weights[Part::Operator as usize] };
         let pull_back = operator.with_gradients(&adjoint.plan, sums_len)?.pull_back(recipe.adjoint, parameters)?;
 
         let (mut forward, mut backward, mut start) = (vec![], vec![], operator.theta_len);
@@ -68,7 +71,7 @@ impl Backprop {
         for (index, ((workspace, program), (part, _, factors))) in stages.iter().zip(&paths).enumerate().rev() {
             let bindings = Bindings { weights: &weights[*part as usize], sums: Some(gradient), ..Bindings::default() };
             let (bindings, of_argument) = (
-                bindings.reading(ARGUMENT, &values[index]).reading(PATHS, factors),
+                bindings.reading(ARGUMENT, &values[index]).reading(PATHS, factors).reading(CONSTANT_FIELDS, &constants),
                 gpu.zeros(batch, index * values[index].len())?,
             );
             forward
@@ -90,6 +93,7 @@ impl Backprop {
             integrator: operator.integrator(parameters)?,
             targets: (0..recipe.horizon).map(target).collect::<Result<_>>()?,
             contexts,
+            constants,
             paths,
             forward,
             backward,
@@ -128,7 +132,8 @@ impl Backprop {
     }
 
     fn upload(&self, examples: &[Example]) -> Result<()> {
-        self.contexts.upload(examples.iter().map(|example| &example.context[..]))?;
+        self.contexts.upload(examples.iter().map(|example| &example.context.frames[..]))?;
+        self.constants.upload(examples.iter().map(|example| &example.context.constants[..]))?;
         self.integrator.state.upload(examples.iter().map(|example| &example.start[..]))?;
         for (part, rates, rows) in &self.paths {
             rows.upload(

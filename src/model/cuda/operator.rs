@@ -7,7 +7,7 @@ use crate::backend::Pass;
 use crate::backend::cuda::library::{Combine, SolverKernels};
 use crate::backend::cuda::{Bindings, Command, Gpu, Program, Rows, Sums, Workspace};
 use crate::graph::plan::{Place, Plan};
-use crate::graph::{ARGUMENT, ARGUMENT_GRADIENT, CLOCK, COTANGENT, RESULT, THETA};
+use crate::graph::{ARGUMENT, ARGUMENT_GRADIENT, CLOCK, CONSTANT_FIELDS, COTANGENT, RESULT, THETA};
 use crate::lang::OperatorNetwork;
 use crate::model::Lowered;
 use crate::solver::Settings;
@@ -26,8 +26,13 @@ pub struct Operator {
     has_state_gradient: bool,
 }
 
-/// A θ for each sample, and the learned weights.
-pub type Parameters<'a> = (&'a Rows, &'a [Rows]);
+/// θ and the constant fields have a row for each sample.
+#[derive(Clone, Copy)]
+pub struct Parameters<'a> {
+    pub theta: &'a Rows,
+    pub constants: &'a Rows,
+    pub learned: &'a [Rows],
+}
 
 impl Operator {
     pub fn new(gpu: &Gpu, OperatorNetwork { network, layout, settings }: OperatorNetwork) -> Result<Operator> {
@@ -59,18 +64,18 @@ impl Operator {
     }
 
     pub fn rate<'a>(&'a self, parameters: Parameters<'a>, stages: usize) -> Result<Rate<'a>> {
-        let workspaces = (0..stages).map(|_| self.program.workspace(parameters.0.count())).try_collect()?;
+        let workspaces = (0..stages).map(|_| self.program.workspace(parameters.theta.count())).try_collect()?;
         Ok(Rate { operator: self, parameters, workspaces })
     }
 
     pub fn integrator(&self, parameters: Parameters) -> Result<Integrator> {
-        let (rate, state) = (self.rate(parameters, 1)?, self.gpu.rows(parameters.0.count(), self.state_len)?);
+        let (rate, state) = (self.rate(parameters, 1)?, self.gpu.rows(parameters.theta.count(), self.state_len)?);
         Integrator::new(&self.gpu, self.solver, state, |at: Point, slope: &Rows| rate.forward(0, at, slope))
     }
 
     pub fn pull_back(&self, kind: Adjoint, parameters: Parameters) -> Result<PullBack> {
         let rate = self.rate(parameters, if kind == Adjoint::Discrete { self.solver.method.b.len() } else { 1 })?;
-        PullBack::new(&self.gpu, self.solver, kind, [parameters.0.count(), self.state_len, self.sums_len], &rate)
+        PullBack::new(&self.gpu, self.solver, kind, [parameters.theta.count(), self.state_len, self.sums_len], &rate)
     }
 }
 
@@ -82,10 +87,11 @@ pub struct Rate<'a> {
 
 impl Rate<'_> {
     fn bindings<'a>(&'a self, Point { state, clock, mask }: Point<'a>) -> Bindings<'a> {
-        let (theta, weights) = self.parameters;
+        let Parameters { theta, constants, learned: weights } = self.parameters;
         Bindings { weights, mask, ..Bindings::default() }
             .reading(ARGUMENT, state)
             .reading(THETA, theta)
+            .reading(CONSTANT_FIELDS, constants)
             .reading(CLOCK, clock)
     }
 }

@@ -3,13 +3,13 @@
 use itertools::Itertools;
 
 use super::Weights;
-use super::operator::Operator;
+use super::operator::{Operator, Parameters};
 use crate::backend::Pass;
 use crate::backend::cuda::{Bindings, Command, Gpu, Program, Rows, Sums};
-use crate::graph::{ARGUMENT, RESULT};
+use crate::graph::{ARGUMENT, CONSTANT_FIELDS, RESULT};
 use crate::lang::OperatorNetwork;
 use crate::model::engine::{Engine, Session};
-use crate::model::{Bound, Lowered, Part};
+use crate::model::{Bound, Context, Lowered, Part};
 use crate::solver::Outcome;
 use crate::solver::cuda::Integrator;
 use crate::{Error, Result};
@@ -33,8 +33,9 @@ impl Networks {
         })
     }
 
-    fn batch(&self, weights: &Weights, batch: usize, context_len: usize) -> Result<Batch> {
-        let (contexts, mut discover) = (self.gpu.rows(batch, context_len)?, vec![]);
+    fn batch(&self, weights: &Weights, batch: usize, like: &Context) -> Result<Batch> {
+        let (contexts, mut discover) = (self.gpu.rows(batch, like.frames.len())?, vec![]);
+        let constants = self.gpu.rows(batch, like.constants.len())?;
         let mut argument = contexts.clone();
         for (part, program, result_len) in &self.stages {
             let result = self.gpu.rows(batch, *result_len)?;
@@ -42,15 +43,20 @@ impl Networks {
                 Bindings { weights: &weights[*part as usize], ..Bindings::default() }.reading(ARGUMENT, &argument);
             discover.extend(program.commands(
                 Pass::Both,
-                bindings.writing(RESULT, &result),
+                bindings.reading(CONSTANT_FIELDS, &constants).writing(RESULT, &result),
                 &program.workspace(batch)?,
             )?);
             argument = result;
         }
         let thetas = argument.part(0, self.operator.theta_len)?;
-        let integrator = self.operator.integrator((&thetas, &weights[Part::Operator as usize]))?;
+        let integrator = self.operator.integrator(Parameters {
+            theta: &thetas,
+            constants: &constants,
+            learned: &weights[Part::Operator as usize],
+        })?;
         Ok(Batch {
             contexts,
+            constants,
             discover,
             integrator,
             #[cfg(test)]
@@ -80,6 +86,7 @@ struct Working<'a> {
 
 struct Batch {
     contexts: Rows,
+    constants: Rows,
     discover: Vec<Command>,
     integrator: Integrator,
     #[cfg(test)]
@@ -93,12 +100,13 @@ impl Working<'_> {
 }
 
 impl Session for Working<'_> {
-    fn discover(&mut self, contexts: &[Vec<f32>]) -> Result<()> {
+    fn discover(&mut self, contexts: Vec<Context>) -> Result<()> {
         let kept = self.batch.take().filter(|batch| batch.contexts.count() == contexts.len());
         let batch = self
             .batch
-            .insert(kept.map_or_else(|| self.networks.batch(&self.weights, contexts.len(), contexts[0].len()), Ok)?);
-        batch.contexts.upload(contexts.iter().map(Vec::as_slice))?;
+            .insert(kept.map_or_else(|| self.networks.batch(&self.weights, contexts.len(), &contexts[0]), Ok)?);
+        batch.contexts.upload(contexts.iter().map(|context| &context.frames[..]))?;
+        batch.constants.upload(contexts.iter().map(|context| &context.constants[..]))?;
         self.networks.gpu.run(&batch.discover)
     }
 

@@ -36,10 +36,8 @@ pub fn known(name: &str) -> Option<System> {
         column: format!("#{column}"),
     };
     Some(System {
-        name: name.into(),
-        boundary: vec![*boundary; *rank],
         fields: columns.iter().enumerate().map(field).collect(),
-        statistics: vec![],
+        ..System::new(name, &vec![*boundary; *rank], &[])
     })
 }
 

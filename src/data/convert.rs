@@ -1,0 +1,41 @@
+//! Rewrites a set of files as one, in The Well's layout.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::corpus::{Set, Trajectory};
+use super::{Particulars, WellWriter};
+use crate::text::count;
+use crate::{Error, Result};
+
+/// `on_frames` is told of each few frames done.
+pub fn convert(set: &Set, out: &Path, on_frames: impl Fn(usize)) -> Result<()> {
+    let (description, frames) = (set.description(), set.files[0].frames());
+    if let Some(other) = set.files.iter().find(|other| other.frames() != frames) {
+        let least = set.files.iter().map(|file| file.stored_frame(file.frames() - 1) + 1).min().unwrap_or(0);
+        let (has, first) = (count(other.frames(), "frame"), set.files[0].path().display());
+        let hint = format!("Convert them apart, or add --frames {}..{least}", other.stored_frame(0));
+        return Err(Error::file(other.path(), format!("it has {has}, but {first} has {frames}. {hint}")));
+    }
+    let channels = (0..description.channels().len()).collect_vec();
+    let (fields, constants) = channels.split_at(description.fields().len());
+    let mut writer = WellWriter::create(out, description, set.trajectories().count(), frames)?;
+    for (place, Trajectory { file, index }) in set.trajectories().enumerate() {
+        let data = &set.files[file];
+        writer.introduce(Particulars {
+            times: data.times(index, 0..frames)?,
+            coefficients: data.coefficients(index)?,
+            constants: data.constants(index, constants)?,
+        })?;
+        for block in data.blocks() {
+            writer.write(
+                place,
+                block.start,
+                data.read(index, block.clone(), fields)?.chunks(block.len() * description.cells()),
+            )?;
+            on_frames(block.len());
+        }
+    }
+    writer.finish()
+}
