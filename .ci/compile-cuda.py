@@ -6,7 +6,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-SHAPES = ["--grid 128x128 --fields 2 --boundary wall", "--grid 1024 --fields 1 --boundary periodic", "--grid 64x64x64 --fields 7 --boundary periodic"]
+SHAPES = [
+    "--grid 128x128 --fields 2 --boundary wall",
+    "--grid 1024 --fields 1 --boundary periodic",
+    "--grid 64x64x64 --fields 7 --boundary periodic",
+]
 
 spills = []
 for spec, arch in itertools.product(sorted(Path("operators").glob("*.disco")), ("sm_80", "sm_90")):

@@ -79,6 +79,7 @@ def main() -> None:
             # A child's peak memory counts that of its parent, so this process never loads NumPy.
             with ProcessPoolExecutor(1) as pool:
                 pool.submit(make, scratch / "data", files, each, edge, compression).result()
+            os.sync()
             cells = run_all(args.discoc, scratch / "data", scratch, steps=100 * (128 // edge) ** 2)
         size = f"{4e-9 * files * each * FRAMES * FIELDS * edge**2:.1f} GB"
         about = [size, f"{files} file{'s' * (files > 1)}", f"{edge}²", *([compression] if compression else [])]
