@@ -181,10 +181,13 @@ fn predict_refuses_what_it_cannot_do() {
 fn bench_reports_each_job() {
     let report = json(
         Project::new()
-            .run(&format!("bench heat {SHAPE} --batch 3 --jobs eval,vjp,discover,predict --seconds 0 --kernels --json"))
+            .run(&format!("bench heat {SHAPE} --batch 3 --jobs eval,discover,predict,vjp --seconds 0 --kernels --json"))
             .success(),
     );
-    assert!(["eval_ms", "vjp_ms", "discover_ms", "predict_ms"].iter().all(|key| report[key].is_f64()), "{report}");
+    assert!(
+        ["eval_ms", "vjp_ms", "discover_ms", "predict_ms", "vjp_share_of_peak"].iter().all(|key| report[key].is_f64()),
+        "{report}"
+    );
     assert!(report["kernels"].as_array().unwrap().iter().any(|kernel| kernel["name"] == "∂conv"), "{report}");
 }
 

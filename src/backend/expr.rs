@@ -1,7 +1,7 @@
 //! Renders a plan's expressions as C, for any device.
 //!
 //! The text is in terms of the kernel's arguments `a`, a channel `c`, a frame `t`, a cell `p` and a
-//! count of lanes `n`. A device's header gives meaning to `load`, `splat` and the `f_` functions.
+//! count of lanes `n`. A device's header gives meaning to `load`, `splat`, `unchanging` and the `f_` functions.
 //! Nothing that a user wrote, but numbers, reaches it.
 
 use itertools::Itertools;
@@ -11,15 +11,25 @@ use crate::graph::plan::{Expr, Kernel, TensorId, Term};
 use crate::graph::shape::{CHANNEL, SPACE, Shape};
 
 /// The tensors passed to a kernel. Numbering them by first use makes like kernels the same text.
-pub struct Args(pub Vec<TensorId>);
+pub struct Args {
+    pub tensors: Vec<TensorId>,
+    /// For each, the values from one channel to the next.
+    pitches: Vec<usize>,
+    written: Vec<TensorId>,
+}
 
 impl Args {
-    pub fn of(kernel: &Kernel) -> Args {
-        Args(kernel.tensors().into_iter().unique().collect())
+    pub fn of(kernel: &Kernel, pitch: impl Fn(TensorId) -> usize) -> Args {
+        let tensors = kernel.tensors().into_iter().unique().collect_vec();
+        Args { pitches: tensors.iter().copied().map(pitch).collect(), tensors, written: kernel.writes().collect() }
+    }
+
+    pub fn pitch(&self, tensor: TensorId) -> usize {
+        self.pitches[self.index(tensor)]
     }
 
     pub fn index(&self, tensor: TensorId) -> usize {
-        self.0.iter().position(|&arg| arg == tensor).expect("a kernel's arguments are all that it touches")
+        self.tensors.iter().position(|&arg| arg == tensor).expect("a kernel's arguments are all that it touches")
     }
 
     pub fn render(&self, expr: &Expr) -> String {
@@ -28,7 +38,7 @@ impl Args {
 
     /// The address of position (c, t, p) of a tensor.
     pub fn address(&self, tensor: TensorId, shape: Shape) -> String {
-        format!("a.tensor[{}] + {} + p", self.index(tensor), At::origin().offset(shape))
+        format!("a.tensor[{}] + {} + p", self.index(tensor), At::origin().offset(shape, self.pitch(tensor)))
     }
 }
 
@@ -63,8 +73,8 @@ impl At {
         at
     }
 
-    fn offset(&self, shape: Shape) -> String {
-        let steps = [shape.positions(), shape.cells()];
+    fn offset(&self, shape: Shape, pitch: usize) -> String {
+        let steps = [pitch, shape.cells()];
         let terms = (0..2).filter(|&axis| shape[axis] > 1).map(|axis| match steps[axis] {
             1 => self.0[axis].clone(),
             step => format!("{} * {step}L", self.0[axis]),
@@ -114,9 +124,15 @@ impl Renderer<'_> {
     }
 
     fn load(&self, tensor: TensorId, shape: Shape, at: &At) -> String {
-        let (base, offset) = (format!("a.tensor[{}]", self.args.index(tensor)), at.offset(shape));
+        let (base, offset) =
+            (format!("a.tensor[{}]", self.args.index(tensor)), at.offset(shape, self.args.pitch(tensor)));
         if shape.cells() == 1 {
-            return format!("splat({base}[{offset}])");
+            let is_written = self.args.written.contains(&tensor);
+            return if is_written {
+                format!("splat({base}[{offset}])")
+            } else {
+                format!("unchanging({base} + {offset})")
+            };
         }
         if shape.grid() == self.domain.grid() {
             return format!("load({base} + {offset} + p, n)");

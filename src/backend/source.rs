@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::expr::{Args, float};
 use crate::graph::op::{Attention, Contract, Margin, Statistic};
-use crate::graph::plan::{Expr, Kernel, Plan, TensorId};
+use crate::graph::plan::{Expr, Kernel, Plan, Stored, TensorId};
 use crate::graph::shape::{CHANNEL, Shape};
 
 /// The named files in `kernels` beside the caller, and those that all devices share.
@@ -25,6 +25,11 @@ pub trait Dialect {
     const LANES: &str;
     /// Makes a constant as wide as `idx`.
     const SUFFIX: &str;
+
+    /// The values from one channel of a tensor to the next.
+    fn pitch(tensor: &Stored) -> usize {
+        tensor.shape.positions()
+    }
 
     /// Appends a template, with the templates that it includes in their places.
     fn include(text: &mut String, name: &str) {
@@ -49,7 +54,14 @@ pub struct Source<'a, D> {
 
 impl<'a, D: Dialect> Source<'a, D> {
     pub fn new(plan: &'a Plan, kernel: &'a Kernel, target: D) -> Source<'a, D> {
-        Source { plan, kernel, target, args: Args::of(kernel), constants: String::new(), functions: String::new() }
+        Source {
+            plan,
+            kernel,
+            target,
+            args: Args::of(kernel, |tensor| D::pitch(&plan.tensors[tensor])),
+            constants: String::new(),
+            functions: String::new(),
+        }
     }
 
     pub fn define(&mut self, name: &str, text: impl Display) {
@@ -192,7 +204,7 @@ impl<'a, D: Dialect> Source<'a, D> {
     pub fn text(&mut self, preludes: &[&str], template: &str, adds: bool) -> String {
         let shape = self.kernel.shape;
         self.sizes(&[("CHANNELS", shape.channels()), ("FRAMES", shape.frames()), ("CELLS", shape.cells())]);
-        self.define("ARGUMENTS", self.args.0.len());
+        self.define("ARGUMENTS", self.args.tensors.len());
         let store = self.kernel.result.as_ref().map_or(String::new(), |store| {
             let (to, value) = (self.args.address(store.to, shape), self.args.render(&store.value));
             format!("\n    float *to = {to};\n    store(to, {}{value}, n);\n", if adds { "load(to, n) + " } else { "" })

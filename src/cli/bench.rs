@@ -13,13 +13,15 @@ use serde_json::json;
 use super::Report;
 use super::options::{Common, Shape};
 use super::print::table;
+use crate::backend::cpu::{Isa, peak_flops};
 use crate::backend::{Device, Sample, Shared, zeros};
 use crate::domain::Domain;
+use crate::graph::Differentiate;
 use crate::lang::Spec;
 use crate::model::cpu::Compiled;
 use crate::model::engine::{self, Inputs, prepare};
 use crate::model::scaling::Units;
-use crate::model::{Constant, Context, Example, Lowered, Model, Predictor, System};
+use crate::model::{Constant, Context, Example, Lowered, Model, Predictor, System, all_gradients};
 use crate::solver::all_finite;
 use crate::train::Recipe;
 use crate::train::learner::{Batch, Learner, State};
@@ -39,7 +41,7 @@ pub struct Args {
     /// How long to repeat each job
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
-    /// Also time each of the operator's kernels, on one thread; with `vjp`, the backward ones too
+    /// Also time each kernel of the last job, on one thread: the operator's, or from `discover` on, the hypernetwork's
     #[arg(long)]
     kernels: bool,
     #[command(flatten)]
@@ -88,11 +90,16 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         budget,
         random,
     };
-    let (mut rows, mut json) = (vec![], json!({}));
+    let peak = matches!(bench.device, Device::Cpu).then(|| peak_flops(Isa::chosen()?)).transpose()?;
+    let (mut rows, mut json) = (vec![], json!({"peak_gflops": peak.map(|peak| peak / 1e9)}));
     for &job in &args.jobs {
         let (name, milliseconds) = (format!("{job:?}").to_lowercase(), bench.time(job)?);
-        json[format!("{name}_ms")] = milliseconds.into();
-        rows.push(vec![name, format!("{milliseconds:.3}")]);
+        let rate = bench.flops(job)? / milliseconds * 1e3;
+        let share = peak.map(|peak| rate / peak);
+        (json[format!("{name}_ms")], json[format!("{name}_gflops")]) = (milliseconds.into(), (rate / 1e9).into());
+        json[format!("{name}_share_of_peak")] = share.into();
+        let share = share.map_or("-".into(), |share| format!("{:.0}%", 100.0 * share));
+        rows.push(vec![name, format!("{milliseconds:.3}"), format!("{:.1}", rate / 1e9), share]);
     }
     let threads = match &bench.device {
         Device::Cpu => crate::text::count(rayon::current_num_threads(), "thread"),
@@ -100,9 +107,9 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     };
     json["device"] = threads.clone().into();
     let mut text = format!("{} on {}, batch {}, {threads}\n", bench.spec.name(), bench.domain, args.batch);
-    text += &table(&["job", ">median ms"], rows);
+    text += &table(&["job", ">median ms", ">GFLOP/s", ">of peak"], rows);
     if args.kernels {
-        let kernels = bench.kernels(args.jobs.contains(&Job::Vjp))?;
+        let kernels = bench.kernels(args.jobs.last().copied().unwrap_or(Job::Eval))?;
         let row = |(name, micros, flops): &(String, f64, u64)| {
             vec![name.clone(), format!("{micros:.1}"), format!("{:.1}", *flops as f64 / micros / 1e3)]
         };
@@ -212,23 +219,52 @@ impl Bench {
         })
     }
 
+    /// The multiplications and additions in a job's products, as the layers define them, without any recomputation.
+    fn flops(&self, job: Job) -> Result<f64> {
+        let work = |network| Ok::<_, Error>(Lowered::new(network)?.plan.flops() as f64);
+        let operator = self.spec.operator(&self.domain)?;
+        let (evaluations, once) = (SOLVER_STEPS * operator.settings.solver.method.b.len(), work(operator.network)?);
+        let discovery = || match self.spec.networks(&self.domain)?.1 {
+            Some(found) => Ok(work(found.hypernetwork)? + work(found.head)?),
+            None => Ok::<_, Error>(0.0),
+        };
+        let each = match job {
+            Job::Discover => discovery()?,
+            Job::Predict | Job::Train => discovery()? + evaluations as f64 * once,
+            _ => once,
+        };
+        // Each product has two gradients.
+        Ok(self.batch as f64 * each * if matches!(job, Job::Vjp | Job::Train) { 3.0 } else { 1.0 })
+    }
+
     /// Each kernel's name, microseconds and work.
-    fn kernels(&mut self, with_gradients: bool) -> Result<Vec<(String, f64, u64)>> {
+    fn kernels(&mut self, job: Job) -> Result<Vec<(String, f64, u64)>> {
         if let Device::Cuda(_) = self.device {
             return Err(Error::Invalid(
                 "--kernels times the CPU's kernels; on a GPU, run this under Nsight Systems".into(),
             ));
         }
-        let (([u, theta, constants], learned), network, len) =
-            (self.inputs(1)?, self.spec.operator(&self.domain)?, self.domain.state_len());
-        let (Lowered { plan, .. }, sums) =
-            if with_gradients { Lowered::adjoint(network)? } else { (Lowered::new(network.network)?, 0) };
+        let ([_, theta, constants], _) = self.inputs(1)?;
+        let (operator, discovery) =
+            self.spec.networks(&self.domain).or_else(|_| Ok::<_, Error>((self.spec.operator(&self.domain)?, None)))?;
+        let (network, frames, argument) =
+            match discovery.filter(|_| matches!(job, Job::Discover | Job::Predict | Job::Train)) {
+                Some(found) => (found.hypernetwork, found.context, false),
+                None => (operator.network, 1, true),
+            };
+        let learned = network.weights.iter().map(|weight| weight.initial_values(&mut self.random)).collect_vec();
+        let (u, cotangent) = (self.normal(frames * self.domain.state_len())?, self.normal(network.output().len())?);
+        let (gradients, sums) = all_gradients(&network, theta.len());
+        let gradients = matches!(job, Job::Vjp | Job::Train).then_some(Differentiate { argument, ..gradients });
+        let plan = Lowered::with_gradients(network, gradients)?.plan;
         let (program, weights) = (Compiled::new(&plan)?.program, learned.iter().map(Vec::as_slice).collect_vec());
-        let (mut du, mut gradient, mut sums, mut workspace) =
-            (zeros(len)?, zeros(len)?, zeros(sums)?, program.workspace()?);
+        let (mut result, mut gradient, mut sums, mut workspace) =
+            (zeros(cotangent.len())?, zeros(u.len())?, zeros(sums)?, program.workspace()?);
         let runs = self.repeat(|| {
-            let sample =
-                Sample { inputs: [&u, &theta, &[0.0], &u, &[], &constants], outputs: [&mut du, &mut gradient] };
+            let sample = Sample {
+                inputs: [&u, &theta, &[0.0], &cotangent, &[], &constants],
+                outputs: [&mut result, &mut gradient],
+            };
             program.profile(sample, &mut Shared { weights: &weights, sums: &mut sums }, &mut workspace)
         })?;
         let microseconds = |index: usize| 1e6 * median(runs.iter().map(|(_, times)| times[index]));

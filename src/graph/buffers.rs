@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 
 use luminal::prelude::{Compiler, Graph, ToIdsMut};
 
-use super::plan::{Place, Plan};
+use super::plan::{Place, Plan, Stored};
 
 /// Values in a cache line. Tensors start on one.
 const ALIGNMENT: usize = 16;
@@ -14,18 +14,31 @@ pub struct PlanBuffers<'a>(pub &'a RefCell<Plan>);
 
 impl Compiler for PlanBuffers<'_> {
     fn compile<T: ToIdsMut>(&self, _: &mut Graph, _: T) {
-        let Plan { tensors, kernels, workspace } = &mut *self.0.borrow_mut();
-        let mut last_use = vec![0; tensors.len()];
-        for (index, kernel) in kernels.iter().enumerate() {
+        let plan = &mut *self.0.borrow_mut();
+        let offsets;
+        (offsets, plan.workspace) = plan.pack(|tensor| tensor.shape.len());
+        for (tensor, offset) in plan.tensors.iter_mut().zip(offsets) {
+            if matches!(tensor.place, Place::Workspace { .. }) {
+                tensor.place = Place::Workspace { offset };
+            }
+        }
+    }
+}
+
+impl Plan {
+    /// Each tensor's offset in the workspace, if it lies there, and the workspace's length.
+    pub fn pack(&self, len: impl Fn(&Stored) -> usize) -> (Vec<usize>, usize) {
+        let (mut last_use, mut offsets, mut workspace) = (vec![0; self.tensors.len()], vec![0; self.tensors.len()], 0);
+        for (index, kernel) in self.kernels.iter().enumerate() {
             kernel.tensors().into_iter().for_each(|tensor| last_use[tensor] = index);
         }
         // Start of each live tensor -> its end and its last use.
         let mut live: BTreeMap<usize, (usize, usize)> = BTreeMap::new();
-        for (index, kernel) in kernels.iter().enumerate() {
-            for tensor in kernel.writes() {
-                let len = tensors[tensor].shape.len().next_multiple_of(ALIGNMENT);
-                let Place::Workspace { offset } = &mut tensors[tensor].place else { continue };
-                *offset = 0;
+        for (index, kernel) in self.kernels.iter().enumerate() {
+            for tensor in
+                kernel.writes().filter(|&tensor| matches!(self.tensors[tensor].place, Place::Workspace { .. }))
+            {
+                let (len, offset) = (len(&self.tensors[tensor]).next_multiple_of(ALIGNMENT), &mut offsets[tensor]);
                 for (&start, &(end, _)) in &live {
                     if *offset + len <= start {
                         break;
@@ -33,9 +46,10 @@ impl Compiler for PlanBuffers<'_> {
                     *offset = end;
                 }
                 live.insert(*offset, (*offset + len, last_use[tensor]));
-                *workspace = (*workspace).max(*offset + len);
+                workspace = workspace.max(*offset + len);
             }
             live.retain(|_, &mut (_, last_use)| last_use > index);
         }
+        (offsets, workspace)
     }
 }

@@ -4,10 +4,11 @@ use itertools::iproduct;
 
 use super::emit::{DOTS_TASK, block_cost};
 use super::source::{Source, Unit};
-use super::{product, stencil};
+use super::{product, stencil, winograd};
 use crate::backend::source::{even_parts, largest_divisor};
 use crate::graph::op::Conv;
 use crate::graph::plan::{Expr, TensorId};
+use crate::graph::shape::Shape;
 
 /// The most rows, and lines, in a task: more would stage less often, but leave fewer tasks.
 const SIDE: usize = 192;
@@ -15,6 +16,12 @@ const SIDE: usize = 192;
 const TASK_WORK: usize = 256 << 10;
 /// Positions between one sum across lanes and the next.
 const SPAN: usize = 512;
+/// Output channels from which a transpose costs less than sums across lanes once in each `SPAN`.
+const MIN_OUTER_ROWS: usize = 24;
+
+/// A gradient of few weights is divided among tasks by its positions, into this many parts at most.
+pub const MAX_PARTS: usize = 32;
+const FEW_WEIGHTS: usize = 4 << 10;
 
 pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> Unit {
     let (shape, lanes) = (source.plan.tensors[coarse].shape, source.target.lanes());
@@ -25,7 +32,7 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     }
     source.function("input", fine);
     source.arg("COARSE", coarse);
-    source.sizes(&[("GROUP_INPUTS", inputs), ("GROUP_OUTPUTS", outputs)]);
+    source.sizes(&[("GROUP_INPUTS", inputs), ("GROUP_OUTPUTS", outputs), ("COARSE_PITCH", source.args.pitch(coarse))]);
     if conv.is_pointwise() && conv.groups == 1 && shape.positions() == 1 {
         let rows = even_parts(outputs, DOTS_TASK / inputs.max(16), 1);
         source.sizes(&[("TILE_ROWS", rows)]);
@@ -33,7 +40,15 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     }
 
     let is_stencil = !conv.is_pointwise() && !conv.is_strided();
-    let tile_rows = largest_divisor(outputs, SIDE);
+    if is_stencil && winograd::pays(conv, [inputs, outputs], shape) {
+        return winograd::emit_gradient(source, conv, fine.shape, shape);
+    } else if !is_stencil
+        && inputs * conv.taps() >= 2 * lanes
+        && outputs * SPAN >= MIN_OUTER_ROWS * shape.positions().min(SPAN)
+    {
+        return outer(source, conv, fine.shape, shape);
+    }
+    let (tile_rows, weights) = (largest_divisor(outputs, SIDE), source.kernel.shape.len());
     // Splitting the input channels stages nothing twice.
     let tile_inputs = largest_divisor(inputs, if is_stencil { 27 } else { SIDE } / conv.taps());
     let work = tile_rows * tile_inputs * conv.taps() * shape.positions();
@@ -41,16 +56,59 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     let [block_rows, block_lines] = register_block(&source, tile_rows, tile_inputs * conv.taps(), is_stencil);
     source.sizes(&[("TILE_ROWS", tile_rows), ("TILE_INPUTS", tile_inputs), ("TILE_GROUPS", tile_groups)]);
     source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_LINES", block_lines)]);
-    let tasks = conv.groups / tile_groups * (inputs / tile_inputs) * (outputs / tile_rows);
-    if is_stencil {
+    let tiles = conv.groups / tile_groups * (inputs / tile_inputs) * (outputs / tile_rows);
+    let (template, spans, scratch) = if is_stencil {
         source.sizes(&[("COARSE_FRAMES", shape.frames())]);
-        let (_, scratch) = stencil::define_boxes(&mut source, conv.axes, fine.shape, shape, tile_inputs, [1, 1]);
-        source.finish("stencil_gradient.h", tasks, scratch)
+        let tile = stencil::stencil_tile(&source, conv.axes, shape, tile_inputs, [1, 1], stencil::WIDEST);
+        let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
+        (
+            "stencil_gradient.h",
+            shape.frames() * boxes,
+            stencil::define_boxes(&mut source, conv.axes, fine.shape, shape, tile_inputs, tile, [1, 1]),
+        )
     } else {
         let columns = even_parts(shape.positions(), SPAN, lanes);
         let scratch = product::define_columns(&mut source, conv, conv.axes, fine.shape, shape, tile_inputs, columns);
-        source.finish("product_gradient.h", tasks, scratch)
-    }
+        ("product_gradient.h", shape.positions().div_ceil(columns), scratch)
+    };
+    let parts = parts(weights, spans, work);
+    finish_in_parts(source, template, [tiles, parts], scratch)
+}
+
+/// Into how many parts to divide so many spans of positions, if a tile of the weights takes so much `work`.
+fn parts(weights: usize, spans: usize, work: usize) -> usize {
+    let most = if weights <= FEW_WEIGHTS { MAX_PARTS } else { 1 };
+    1 << (work / (2 * TASK_WORK)).clamp(1, most.min(spans)).ilog2()
+}
+
+/// With several parts, a task keeps its sums at the start of its scratch.
+fn finish_in_parts(mut source: Source, template: &str, [tiles, parts]: [usize; 2], scratch: usize) -> Unit {
+    let weights = if parts > 1 { source.kernel.shape.len() } else { 0 };
+    source.sizes(&[("PARTS", parts), ("TILES", tiles)]);
+    Unit { partials: parts * weights, ..source.finish(template, tiles * parts, scratch + weights.next_multiple_of(16)) }
+}
+
+fn outer(mut source: Source, conv: &Conv, fine: Shape, coarse: Shape) -> Unit {
+    let (inputs, outputs, lanes) =
+        (fine.channels() / conv.groups, coarse.channels() / conv.groups, source.target.lanes());
+    let (tile_rows, tile_inputs) =
+        (largest_divisor(outputs, 2 * SIDE), largest_divisor(inputs, (SIDE / 2 / conv.taps()).max(2 * lanes)));
+    let cost = |&(rows, vectors): &(usize, usize)| {
+        let block = |rows: usize| if rows == 0 { 0.0 } else { block_cost(rows, vectors, (rows + vectors) as f64) };
+        ((tile_rows / rows) as f64 * block(rows) + block(tile_rows % rows))
+            * (tile_inputs * conv.taps()).div_ceil(vectors * lanes) as f64
+    };
+    let blocks = iproduct!(1..=tile_rows.min(8), 1..=4)
+        .filter(|(rows, vectors)| rows * vectors + vectors < source.target.registers());
+    let (block_rows, block_vectors) = blocks.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or((1, 1));
+    let columns = even_parts(coarse.positions(), SPAN / 4, lanes);
+    source.sizes(&[("TILE_ROWS", tile_rows), ("TILE_INPUTS", tile_inputs), ("TILE_GROUPS", 1)]);
+    source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_VECTORS", block_vectors)]);
+    let staged = product::define_columns(&mut source, conv, conv.axes, fine, coarse, tile_inputs, columns);
+    let work = tile_rows * tile_inputs * conv.taps() * coarse.positions();
+    let parts = parts(source.kernel.shape.len(), coarse.positions().div_ceil(columns), work);
+    let tiles = conv.groups * (inputs / tile_inputs) * (outputs / tile_rows);
+    finish_in_parts(source, "outer_gradient.h", [tiles, parts], staged + columns * block_vectors * lanes)
 }
 
 /// The cheapest block of accumulators, as rows by lines.

@@ -90,7 +90,7 @@ fn fold(mut source: Source, margins: &[Margin; 3], padded: TensorId) -> Unit {
     let rows = even_parts(all_rows, LIGHT_TASK / 4 / width, 1);
     let channels = even_parts(shape.channels(), LIGHT_TASK / (rows * width).max(16), 1);
     source.fold(*margins, padded);
-    source.sizes(&[("TILE_ROWS", rows)]);
+    source.sizes(&[("TILE_ROWS", rows), ("PADDED_PITCH", source.args.pitch(padded))]);
     let tasks = shape.frames() * shape.channels().div_ceil(channels) * all_rows.div_ceil(rows);
     let scratch = rows * width + source.target.lanes();
     source.finish_with_tallies("fold.h", Tiling { tasks, channels, frames: 1, scratch })

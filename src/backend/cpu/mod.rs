@@ -7,7 +7,8 @@ mod product;
 mod program;
 mod source;
 mod stencil;
+mod winograd;
 
 pub use emit::emit;
 pub use isa::Isa;
-pub use program::{Program, Workspace};
+pub use program::{Program, Workspace, peak_flops};

@@ -43,7 +43,8 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     }
     source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_VECTORS", block_vectors)]);
     let run = if phases == 1 { shape.cells() } else { width };
-    source.unroll("RESULT_LOOP", source.has_light_result() && up[2] <= 2 && run.is_multiple_of(lanes));
+    let is_light = source.place_result();
+    source.unroll("RESULT_LOOP", is_light && up[2] <= 2 && run.is_multiple_of(lanes));
     let straddled = (tile_columns + coarse.cells() - gcd(tile_columns, coarse.cells())).div_ceil(coarse.cells());
     let tasks = column_tiles * (shape.channels() / channels);
     source.finish_with_tallies("product.h", Tiling { tasks, channels, frames: straddled.min(shape.frames()), scratch })

@@ -6,12 +6,14 @@ use std::time::{Duration, Instant};
 use bytemuck::Zeroable;
 use itertools::Itertools;
 use libloading::Library;
+use memmap2::MmapMut;
 use rayon::prelude::*;
 
 use super::{Isa, emit};
+use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
 use crate::backend::{Pass, Sample, Shared, zeros};
-use crate::graph::plan::{Place, Plan};
+use crate::graph::plan::{Place, Plan, Stored};
 use crate::{Error, Result};
 
 /// Aligns a buffer for any vector.
@@ -19,8 +21,16 @@ use crate::{Error, Result};
 #[repr(C, align(64))]
 struct CacheLine([f32; 16]);
 
-fn aligned(values: usize) -> Result<Vec<CacheLine>> {
-    zeros(values.div_ceil(16))
+/// Zeroed pages. Large grids touch more small pages than the processor can remember, so it asks for huge ones.
+fn pages(values: usize) -> Result<MmapMut> {
+    const HUGE_PAGE: usize = 2 << 20;
+    let bytes = if 4 * values > HUGE_PAGE / 2 { (4 * values).next_multiple_of(HUGE_PAGE) } else { 4 * values };
+    let pages = MmapMut::map_anon(bytes)
+        .map_err(|_| Error::Limit(format!("not enough memory for a buffer of {:.1} GB", bytes as f64 / 1e9)))?;
+    // It is only advice, and some systems take none.
+    #[cfg(target_os = "linux")]
+    let _ = pages.advise(memmap2::Advice::HugePage);
+    Ok(pages)
 }
 
 /// An address that tasks on several threads may use.
@@ -65,7 +75,7 @@ pub struct Program {
 
 /// The memory for one sample's run, reusable for the next.
 pub struct Workspace {
-    values: Vec<CacheLine>,
+    values: MmapMut,
     partials: Vec<f64>,
     addresses: Vec<Address>,
 }
@@ -77,29 +87,59 @@ thread_local! {
 /// The most scratch, in values, that a kernel may ask of each thread.
 const MAX_SCRATCH: usize = 1 << 28;
 
+fn toolchain(isa: Isa) -> Result<Toolchain> {
+    Toolchain::new("kernel.c", &[&["-std=gnu11", "-O2"], isa.flags()].concat())
+}
+
+fn unloadable(fault: libloading::Error) -> Error {
+    Error::Toolchain(format!("cannot load a kernel: {fault:?}"))
+}
+
+/// The floating-point operations in a second when all threads do nothing but multiply and add in registers.
+pub fn peak_flops(isa: Isa) -> Result<f64> {
+    const ROUNDS: isize = 1 << 20;
+    let mut text = format!("#define LANES {}\n#define ARGUMENTS 1\n", isa.lanes());
+    ["simd.h", "peak.h"].into_iter().for_each(|name| Isa::include(&mut text, name));
+    // SAFETY: it is a library of our own making, with no initialisers, and its checksum holds.
+    let library = unsafe { Library::new(toolchain(isa)?.library(&text)?.path) }.map_err(unloadable)?;
+    // SAFETY: `peak.h` defines it with this type, and it touches no memory.
+    let spin = unsafe { library.get::<extern "C" fn(isize, f32) -> f32>("spin") }.map_err(unloadable)?;
+    let rate = || {
+        let start = Instant::now();
+        spin(ROUNDS, 0.5);
+        (ROUNDS as usize * 12 * 2 * isa.lanes()) as f64 / start.elapsed().as_secs_f64()
+    };
+    let best = || std::iter::repeat_with(rate).take(25).fold(0.0, f64::max);
+    Ok(rayon::broadcast(|_| best()).into_iter().sum())
+}
+
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
-        let toolchain = Toolchain::new("kernel.c", &[&["-std=gnu11", "-O2"], isa.flags()].concat())?;
+        let toolchain = toolchain(isa)?;
         let units = plan.kernels.iter().map(|kernel| emit(plan, kernel, isa)).collect_vec();
         if let Some((_, kernel)) = units.iter().zip(&plan.kernels).find(|(unit, _)| unit.scratch > MAX_SCRATCH) {
             return Err(Error::Limit(format!("`{}` is too large: one tile of it needs over 1 GB", kernel.name)));
         }
         let texts = units.iter().map(|unit| unit.text.as_str()).unique().collect_vec();
         let files = texts.par_iter().with_max_len(1).map(|text| toolchain.library(text)).collect::<Result<Vec<_>>>()?;
-        let unloadable = |fault: libloading::Error| Error::Toolchain(format!("cannot load a kernel: {fault:?}"));
         // SAFETY: each is a library of our own making, with no initialisers, and its checksum holds.
         let libraries = files.iter().map(|file| unsafe { Library::new(&file.path) });
         let libraries: Vec<Library> = libraries.try_collect().map_err(unloadable)?;
         let by_text: std::collections::HashMap<_, _> = texts.iter().copied().zip(&libraries).collect();
 
-        let (mut steps, mut args) = (vec![], vec![]);
+        let len = |tensor: &Stored| tensor.shape.channels() * Isa::pitch(tensor);
+        let ((offsets, workspace), mut steps, mut args) = (plan.pack(len), vec![], vec![]);
+        let place = |tensor: usize| match &plan.tensors[tensor].place {
+            Place::Workspace { .. } => Place::Workspace { offset: offsets[tensor] },
+            other => other.clone(),
+        };
         for (unit, kernel) in units.iter().zip(&plan.kernels) {
             let library = by_text[unit.text.as_str()];
             // SAFETY: the templates define these symbols with these types.
             let (run, finish) = unsafe { (library.get::<Run>("run"), library.get::<Finish>("finish")) };
             let finish = if unit.partials > 0 { Some(*finish.map_err(unloadable)?) } else { None };
             let start = args.len();
-            args.extend(unit.args.iter().map(|&arg| (plan.tensors[arg].place.clone(), plan.tensors[arg].shape.len())));
+            args.extend(unit.args.iter().map(|&arg| (place(arg), len(&plan.tensors[arg]))));
             let is_large = unit.tasks > 1 && kernel.flops / 32 + kernel.shape.len() as u64 >= 32 << 10;
             steps.push(Step {
                 run: *run.map_err(unloadable)?,
@@ -113,7 +153,7 @@ impl Program {
             steps,
             args,
             forward_steps: plan.forward_kernels(),
-            workspace: plan.workspace,
+            workspace,
             partials: units.iter().map(|unit| unit.partials).max().unwrap_or(0),
             scratch: units.iter().map(|unit| unit.scratch).max().unwrap_or(0),
             distinct: texts.len(),
@@ -128,7 +168,7 @@ impl Program {
 
     pub fn workspace(&self) -> Result<Workspace> {
         Ok(Workspace {
-            values: aligned(self.workspace)?,
+            values: pages(self.workspace)?,
             partials: zeros(self.partials)?,
             addresses: zeros(self.args.len())?,
         })
@@ -189,7 +229,7 @@ impl Program {
     ) -> Result<Bound<'a>> {
         let misfit = || Error::Invalid("a buffer does not fit the compiled program".into());
         let Workspace { values, partials, addresses } = workspace;
-        if values.len() * 16 < self.workspace || partials.len() < self.partials || addresses.len() != self.args.len() {
+        if values.len() / 4 < self.workspace || partials.len() < self.partials || addresses.len() != self.args.len() {
             return Err(misfit());
         }
         let (outputs, values) = (sample.outputs.map(Extent::writable), values.as_mut_ptr().cast::<f32>());

@@ -2,7 +2,7 @@
 
 use super::Isa;
 use crate::backend::source::{self, Dialect, gcd, templates};
-use crate::graph::plan::TensorId;
+use crate::graph::plan::{Place, Stored, TensorId};
 
 pub type Source<'a> = source::Source<'a, Isa>;
 
@@ -11,6 +11,8 @@ impl Dialect for Isa {
         "attention.h",
         "attention_gradient.h",
         "box.h",
+        "box_tasks.h",
+        "column_spans.h",
         "columns.h",
         "contract.h",
         "correlate.h",
@@ -19,8 +21,12 @@ impl Dialect for Isa {
         "dots_transposed.h",
         "fold.h",
         "functions.h",
+        "inner.h",
         "lines.h",
         "map.h",
+        "outer_gradient.h",
+        "parts.h",
+        "peak.h",
         "product.h",
         "product_gradient.h",
         "reduce.h",
@@ -29,11 +35,21 @@ impl Dialect for Isa {
         "softmax.h",
         "stencil.h",
         "stencil_gradient.h",
-        "tally.h"
+        "tally.h",
+        "transforms.h",
+        "winograd.h",
+        "winograd_gradient.h"
     ];
     const FUNCTION: &str = "INLINE";
     const LANES: &str = "int n";
     const SUFFIX: &str = "L";
+
+    /// Channels a power of two apart would all fall into the same sets of each cache.
+    fn pitch(tensor: &Stored) -> usize {
+        let (positions, is_ours) = (tensor.shape.positions(), matches!(tensor.place, Place::Workspace { .. }));
+        let gap = if positions < 8192 { 16 } else { 9 * 16 };
+        positions + if is_ours && tensor.shape.channels() > 1 && positions.is_multiple_of(256) { gap } else { 0 }
+    }
 }
 
 /// A kernel as one self-contained C file, and what running it takes.
@@ -59,9 +75,16 @@ pub struct Tiling {
 }
 
 impl Source<'_> {
-    /// Whether the result's expression is small enough to repeat for each accumulator.
-    pub fn has_light_result(&self) -> bool {
-        self.kernel.result.iter().all(|store| !store.value.is_costly() && store.value.walk().count() <= 6)
+    /// Decides when a convolution applies its result's expression. A small one is repeated for each accumulator;
+    /// any other waits for `conclude`, whose loops are long. Gives whether accumulators are stored with little code.
+    pub fn place_result(&mut self) -> bool {
+        let is_light =
+            self.kernel.result.iter().all(|store| !store.value.is_costly() && store.value.walk().count() <= 6);
+        let deferred = self.kernel.result.as_ref().filter(|_| !is_light && !self.plan.accumulates(self.kernel));
+        if let Some(store) = deferred {
+            self.define("DEFERRED", self.args.address(store.to, self.kernel.shape));
+        }
+        is_light || deferred.is_some()
     }
 
     /// For a template that gathers statistics through `tally.h`.
@@ -79,6 +102,6 @@ impl Source<'_> {
     pub fn finish(mut self, template: &str, tasks: usize, scratch: usize) -> Unit {
         self.define("LANES", self.target.lanes());
         let text = self.text(&["simd.h", "functions.h"], template, self.plan.accumulates(self.kernel));
-        Unit { text, args: self.args.0, tasks, scratch, partials: 0 }
+        Unit { text, args: self.args.tensors, tasks, scratch, partials: 0 }
     }
 }

@@ -4,6 +4,7 @@ use itertools::iproduct;
 
 use super::emit::{block_cost, define_staging};
 use super::source::{Source, Tiling, Unit};
+use super::winograd;
 use crate::backend::source::even_parts;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
@@ -11,6 +12,8 @@ use crate::graph::shape::Shape;
 /// Staged values that sit comfortably in the second-level cache, and in the first.
 const STAGED_IN_L2: usize = 64 << 10;
 const STAGED_IN_L1: usize = 6 << 10;
+/// Cells in a row of a box that has several.
+pub const WIDEST: usize = 272;
 /// Multiply-adds that make a task worth a call.
 const TASK_WORK: usize = 256 << 10;
 
@@ -19,32 +22,36 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
     let reversed = |axis: ConvAxis| ConvAxis { before: axis.reach() - axis.before, ..axis };
     let windows = if conv.transposed { conv.axes.map(reversed) } else { conv.axes };
+    if winograd::pays(conv, [inputs, outputs], shape) {
+        return winograd::emit(source, conv, windows, input);
+    }
     let [block_channels, block_y, block_x] = register_block(&source, outputs, windows[1]);
-    let (tile, scratch) = define_boxes(&mut source, windows, input, shape, inputs, [block_y, block_x]);
+    let tile = stencil_tile(&source, windows, shape, inputs, [block_y, block_x], WIDEST);
+    let scratch = define_boxes(&mut source, windows, input, shape, inputs, tile, [block_y, block_x]);
     let group_work = tile.iter().product::<usize>() * inputs * outputs * conv.taps();
     let groups = 1 << (TASK_WORK / group_work).clamp(1, conv.groups).ilog2();
 
     source.sizes(&[("BLOCK_CHANNELS", block_channels), ("BLOCK_Y", block_y), ("BLOCK_X", block_x)]);
     source.unroll("X_TAP_LOOP", windows[1].kernel == 1 && windows[2].kernel <= 5);
     source.unroll("Y_TAP_LOOP", windows[1].kernel <= 7);
-    source.unroll("RESULT_LOOP", source.has_light_result());
+    let is_light = source.place_result();
+    source.unroll("RESULT_LOOP", is_light);
     let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
     let tasks = shape.frames() * conv.groups.div_ceil(groups) * boxes;
     source.finish_with_tallies("stencil.h", Tiling { tasks, channels: groups * outputs, frames: 1, scratch })
 }
 
-/// Defines what `box.h` needs to stage `channels` of `input`, for boxes of `output` that are swept in blocks
-/// of rows and vectors. Gives the size of a box, and the scratch that it takes.
-pub fn define_boxes(
-    source: &mut Source,
+/// The size of the boxes of `output` that stage `channels` and are swept in blocks of rows and vectors.
+pub fn stencil_tile(
+    source: &Source,
     windows: [ConvAxis; 3],
-    input: Shape,
     output: Shape,
     channels: usize,
     [block_y, block_x]: [usize; 2],
-) -> ([usize; 3], usize) {
+    widest: usize,
+) -> [usize; 3] {
     let (grid, reach, lanes) = (output.grid(), windows.map(ConvAxis::reach), source.target.lanes());
-    let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { 272 }, block_x * lanes).min(grid[2]);
+    let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { widest }, block_x * lanes).min(grid[2]);
     let row_pitch = (tile_x + reach[2]).next_multiple_of(lanes);
     let rows_in = |budget: usize| budget / (channels * row_pitch);
     let (most_z, most_y) = if grid[0] > 1 && reach[0] > 0 {
@@ -55,7 +62,21 @@ pub fn define_boxes(
         let thin_halo = (17 * reach[1]).min(rows_in(STAGED_IN_L2).saturating_sub(reach[1]));
         (1, rows_in(STAGED_IN_L1).saturating_sub(reach[1]).max(thin_halo).max(4 * reach[1]))
     };
-    let tile = [even_parts(grid[0], most_z, 1), even_parts(grid[1], most_y, block_y).min(grid[1]), tile_x];
+    [even_parts(grid[0], most_z, 1), even_parts(grid[1], most_y, block_y).min(grid[1]), tile_x]
+}
+
+/// Defines what `box.h` needs to stage `channels` of `input` for a `tile` of `output`. Gives the scratch that it takes.
+pub fn define_boxes(
+    source: &mut Source,
+    windows: [ConvAxis; 3],
+    input: Shape,
+    output: Shape,
+    channels: usize,
+    tile: [usize; 3],
+    [block_y, block_x]: [usize; 2],
+) -> usize {
+    let (grid, reach, lanes) = (output.grid(), windows.map(ConvAxis::reach), source.target.lanes());
+    let row_pitch = (tile[2] + reach[2]).next_multiple_of(lanes);
     let plane_pitch = (tile[1].next_multiple_of(block_y) + reach[1]) * row_pitch;
     let channel_pitch = (tile[0] + reach[0]) * plane_pitch;
     define_staging(source, input.grid(), windows, grid);
@@ -64,7 +85,7 @@ pub fn define_boxes(
     source.per_axis("TILE", tile);
     source.sizes(&[("ROW_PITCH", row_pitch), ("PLANE_PITCH", plane_pitch), ("CHANNEL_PITCH", channel_pitch)]);
     // The last block of a row reads on past it.
-    (tile, channels * channel_pitch + reach[2] + (block_x + 2) * lanes)
+    channels * channel_pitch + reach[2] + (block_x + 2) * lanes
 }
 
 /// The cheapest block of accumulators: output channels, rows, and vectors along a row.

@@ -164,7 +164,7 @@ impl<'a> Launches<'a> {
             Some(at) if self.kernel.result.iter().any(|store| store.to == tensor) => Operand::Scratch(at),
             _ => Operand::Tensor(tensor),
         };
-        let args = source.args.0.iter().map(operand).collect();
+        let args = source.args.tensors.iter().map(operand).collect();
         self.steps.push(Step::Kernel(Unit { text, template, args, blocks, threads }));
     }
 

@@ -2,7 +2,7 @@ use proptest::prelude::*;
 
 use super::{Inputs, Target};
 use crate::Domain;
-use crate::backend::cpu::{Isa, Program};
+use crate::backend::cpu::{Isa, Program, emit};
 use crate::graph::Differentiate;
 use crate::model::engine::{self, Job, prepare};
 use crate::model::{Lowered, all_gradients};
@@ -69,6 +69,32 @@ fn the_back_ends_agree_where_tiles_are_many_or_do_not_fit() {
         let [want, got] = [Target::Cpu(Isa::available()[0]), Target::Cuda(true)]
             .map(|target| Inputs::random(&spec, &domain).fused_gradients(&spec, &domain, target));
         got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want, 2e-5));
+    }
+}
+
+/// CUDA has no Winograd kernels, so its direct sums judge them.
+#[test]
+fn winograd_convolutions_agree_with_direct_ones() {
+    for (layers, grid, boundary) in [
+        ("conv(8) |> group_norm(4) |> gelu |> conv(13, bias: true) |> group_norm(1)", &[37, 150][..], "wp"),
+        ("conv(12, padding: zero) |> conv(16, groups: 2, padding: edge) |> tanh", &[16, 19], "w"),
+        ("conv(5) |> conv(7) |> group_norm(1)", &[7, 18, 21], "pwp"),
+    ] {
+        let (spec, domain) =
+            (spec(&format!("operator(u) {{ u |> {layers} |> linear(fields) }}")), domain(grid, 3, boundary));
+        let (inputs, plan) =
+            (Inputs::random(&spec, &domain), Lowered::adjoint(spec.operator(&domain).unwrap()).unwrap().0.plan);
+        let want = inputs.run_on(&plan, Target::Cuda(false));
+        for isa in Isa::available() {
+            for marker in ["transform_weights", "transform_cotangents"] {
+                assert!(plan.kernels.iter().any(|kernel| emit(&plan, kernel, isa).text.contains(marker)), "{layers}");
+            }
+            inputs
+                .run_on(&plan, Target::Cpu(isa))
+                .iter()
+                .zip(&want)
+                .for_each(|(got, want)| assert_close(got, want, 1e-5));
+        }
     }
 }
 

@@ -30,7 +30,7 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
     const idx t = first_frame(task), first_row = task % SPANS * TILE_ROWS;
     const idx rows = ROWS % TILE_ROWS ? MIN(TILE_ROWS, ROWS - first_row) : TILE_ROWS;
     for (idx c = first_channel(task); c < MIN(first_channel(task) + TILE_CHANNELS, CHANNELS); c++) {
-        const float *frame = a.tensor[PADDED] + (c * FRAMES + t) * IN_Z * IN_Y * IN_X;
+        const float *frame = a.tensor[PADDED] + c * PADDED_PITCH + t * IN_Z * IN_Y * IN_X;
         for (idx row = 0; row < rows; row++) {
             const idx z = OUT_Z == 1 ? 0 : (first_row + row) / OUT_Y, y = first_row + row - z * OUT_Y;
             fold_plane(scratch + row * OUT_X, frame + (z + BEFORE_Z) * IN_Y * IN_X, y, 0);
@@ -40,5 +40,5 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
         FOR_VECTORS(i, n, rows * OUT_X, output(a, c, t, first_row * OUT_X + i, n, load(scratch + i, LANES)));
     }
     clear_tallies(partials, task);
-    tally(a, partials, task, t, first_row * OUT_X, rows * OUT_X);
+    conclude(a, partials, task, t, first_row * OUT_X, rows * OUT_X);
 }

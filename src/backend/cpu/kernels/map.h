@@ -14,5 +14,5 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
     for (idx c = first; c < MIN(first + TILE_CHANNELS, CHANNELS); c++)
         FOR_VECTORS(i, n, length, output(a, c, t, p + i, n, splat(0)));
     clear_tallies(partials, task);
-    tally(a, partials, task, t, p, length);
+    conclude(a, partials, task, t, p, length);
 }

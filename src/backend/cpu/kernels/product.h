@@ -53,14 +53,14 @@ INLINE void store_columns(Args a, const vec *phases, unsigned long row, idx colu
     interleave(cells, phases, UP_X);
     if (RUN % LANES == 0) {
         UNROLLED for (int v = 0; v < UP_X; v++)
-            output(a, c, coarse_cell(column).t, output_cell(column, phase_zy) + v * LANES, LANES, cells[v]);
+            deliver(a, c, coarse_cell(column).t, output_cell(column, phase_zy) + v * LANES, LANES, cells[v]);
         return;
     }
     cells[UP_X] = splat(0);
     for (idx done = 0, length; done < MIN(LANES, COLUMNS - column); done += length) {
         length = LANES % RUN == 0 ? RUN : MIN(LANES - done, RUN - (column + done) % RUN);
         const idx t = coarse_cell(column + done).t, p = output_cell(column + done, phase_zy);
-        FOR_VECTORS(i, n, length * UP_X, output(a, c, t, p + i, n, load((float *)cells + done * UP_X + i, LANES)));
+        FOR_VECTORS(i, n, length * UP_X, deliver(a, c, t, p + i, n, load((float *)cells + done * UP_X + i, LANES)));
     }
 }
 
@@ -98,9 +98,11 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
         }
     }
     clear_tallies(partials, task);
+    /* The outputs of whole rows are contiguous through their phases along y. */
+    const idx joined = PHASES > 1 && TILE_COLUMNS % COARSE_X == 0 ? UP_Y : 1;
     for (idx column = begin, length; column < end; column += length) {
-        length = piece_length(column, end, RUN);
-        for (idx phase_zy = 0; phase_zy < UP_Z * UP_Y; phase_zy++)
-            tally(a, partials, task, coarse_cell(column).t, output_cell(column, phase_zy), length * UP_X);
+        length = piece_length(column, end, joined > 1 ? COARSE_Y * COARSE_X : RUN);
+        ROLLED for (idx phase_zy = 0; phase_zy < UP_Z * UP_Y; phase_zy += joined)
+            conclude(a, partials, task, coarse_cell(column).t, output_cell(column, phase_zy), length * UP_X * joined);
     }
 }

@@ -1,15 +1,6 @@
-/* The weight gradient of a linear layer or a strided convolution. */
+/* The weight gradient of a linear layer or a strided convolution with few output channels. */
 
-#include "columns.h"
-
-typedef struct { idx begin, length; } Span;
-#define SPANS DIV_CEIL(COLUMNS, TILE_COLUMNS)
-#define POSITIONS COLUMNS
-#define TAPS WINDOW
-
-INLINE Span span_of(idx index) {
-    return (Span){index * TILE_COLUMNS, COLUMNS % TILE_COLUMNS ? MIN(TILE_COLUMNS, COLUMNS - index * TILE_COLUMNS) : TILE_COLUMNS};
-}
+#include "column_spans.h"
 
 INLINE const float *stage_span(Args a, float *scratch, idx first, Span span) {
     stage_columns(a, scratch, first, TILE_INPUTS, span.begin, span.begin + span.length);
@@ -24,4 +15,5 @@ INLINE idx line_offset(idx line) { return line * LINE_PITCH; }
         __VA_ARGS__;                               \
     })
 
+#include "inner.h"
 #include "correlate.h"

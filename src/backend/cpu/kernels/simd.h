@@ -58,6 +58,20 @@ typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4)));
 
 INLINE vec splat(float x) { return x - (vec){0}; }
 
+/* A value that this kernel does not write. Read as an int, it cannot alias the floats that are stored, so the
+ * compiler lifts it, and all arithmetic on such values alone, out of loops. */
+INLINE vec unchanging(const float *from) { return (vec)(*(const int *)from - (ivec){0}); }
+
+/* Keeps the compiler from loading a value again for each of its uses. */
+INLINE vec in_register(vec v) {
+#ifdef __AVX512F__
+    __asm__("" : "+v"(v));
+#elif defined __AVX2__ && LANES == 8
+    __asm__("" : "+x"(v));
+#endif
+    return v;
+}
+
 INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) | (~mask & (ivec)no)); }
 
 /* Zero beyond the first n lanes. */
@@ -67,18 +81,20 @@ INLINE vec keep(vec v, int n) { return n == LANES ? v : (vec)((LANE_INDICES < n)
 INLINE vec load(const float *from, int n) {
     if (n == LANES) return *(const unaligned_vec *)from;
     if (__builtin_constant_p(n) && n == 1) return (vec){*from};
-#if LANES == 16
+#if LANES == 16 && defined __AVX512F__
     return __builtin_ia32_loadups512_mask(from, (vec){0}, (1u << n) - 1);
 #elif LANES == 8
     return __builtin_ia32_maskloadps256((const vec *)from, LANE_INDICES < n);
 #else
-    return (vec){from[0], n > 1 ? from[1] : 0, n > 2 ? from[2] : 0, 0};
+    vec v = {0};
+    UNROLLED for (int lane = 0; lane < LANES - 1; lane++) v[lane] = lane < n ? from[lane] : 0;
+    return v;
 #endif
 }
 
 INLINE void store(float *to, vec v, int n) {
     if (n == LANES) *(unaligned_vec *)to = v;
-#if LANES == 16
+#if LANES == 16 && defined __AVX512F__
     else if (__builtin_constant_p(n) && n == 1) *to = v[0];
     else __builtin_ia32_storeups512_mask(to, v, (1u << n) - 1);
 #else
@@ -129,6 +145,15 @@ INLINE void interleave(vec *cells, const vec *phases, int stride) {
         cells[1] = SHUFFLE(phases[0], phases[1], EACH_LANE(LANE_ZIP_HIGH));
     } else {
         for (int i = 0; i < stride * LANES; i++) cells[i / LANES][i % LANES] = phases[i % stride][i / stride];
+    }
+}
+
+/* Of LANES vectors, in place. */
+INLINE void transpose(vec *v) {
+    UNROLLED for (int round = 0; round < __builtin_ctz(LANES); round++) {
+        vec zipped[LANES];
+        UNROLLED for (int i = 0; i < LANES / 2; i++) interleave(zipped + 2 * i, (vec[]){v[i], v[i + LANES / 2]}, 2);
+        UNROLLED for (int i = 0; i < LANES; i++) v[i] = zipped[i];
     }
 }
 

@@ -4,19 +4,7 @@
  * are evaluated once for all taps. It then sweeps the box with a block of accumulators: BLOCK_CHANNELS
  * output channels by BLOCK_Y rows by BLOCK_X vectors along x. */
 
-#include "box.h"
-
-#define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
-
-INLINE idx first_channel(idx task) { return task / BOXES % CHANNEL_TILES * TILE_CHANNELS; }
-INLINE idx first_frame(idx task) { return task / BOXES / CHANNEL_TILES; }
-#include "tally.h"
-
-/* A transposed convolution is this one with its taps reversed and its weights' channel axes swapped. */
-INLINE float weight(const float *weights, idx out, idx in, idx tap) {
-    return TRANSPOSED ? weights[(in * GROUP_OUTPUTS + out) * TAPS + TAPS - 1 - tap]
-                      : weights[(out * GROUP_INPUTS + in) * TAPS + tap];
-}
+#include "box_tasks.h"
 
 /* Output channels first..first+channels of the group, at (z, y, x) within the box. */
 INLINE void compute_block(Args a, const float *staged, idx group, idx first, int channels, Box box, idx z, idx y, idx x) {
@@ -43,7 +31,7 @@ INLINE void compute_block(Args a, const float *staged, idx group, idx first, int
     RESULT_LOOP for (unsigned i = 0; i < channels * BLOCK_Y * BLOCK_X; i++) {
         const idx row = y + i / BLOCK_X % BLOCK_Y, column = x + i % BLOCK_X * LANES;
         if ((OUT_Y % BLOCK_Y && row >= box.height) || (OUT_X % (BLOCK_X * LANES) && column >= box.width)) continue;
-        output(a, group * GROUP_OUTPUTS + first + i / (BLOCK_Y * BLOCK_X), box.t,
+        deliver(a, group * GROUP_OUTPUTS + first + i / (BLOCK_Y * BLOCK_X), box.t,
                ((box.z + z) * OUT_Y + box.y + row) * OUT_X + box.x + column,
                OUT_X % LANES ? MIN(LANES, box.width - column) : LANES, results[i]);
     }
@@ -64,10 +52,5 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
                     if (rest) compute_block(a, staged, group, GROUP_OUTPUTS - rest, rest, box, z, y, x);
                 }
     }
-    clear_tallies(partials, task);
-    /* The box's cells, in spans as long as they are contiguous. */
-    const idx rows = X_TILES == 1 ? box.height : 1, planes = X_TILES * Y_TILES == 1 ? box.depth : 1;
-    for (idx z = 0; z < box.depth; z += planes)
-        for (idx y = 0; y < box.height; y += rows)
-            tally(a, partials, task, box.t, ((box.z + z) * OUT_Y + box.y + y) * OUT_X + box.x, planes * rows * box.width);
+    conclude_box(a, partials, task, box);
 }

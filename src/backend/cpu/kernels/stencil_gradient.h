@@ -4,7 +4,7 @@
 
 typedef Box Span;
 #define SPANS (COARSE_FRAMES * BOXES)
-#define POSITIONS (COARSE_FRAMES * OUT_Z * OUT_Y * OUT_X)
+#define LINES (TILE_INPUTS * TAPS)
 
 INLINE Span span_of(idx index) { return box_of(index / BOXES, index % BOXES); }
 
@@ -27,4 +27,5 @@ INLINE idx line_offset(unsigned line) {
                 __VA_ARGS__;                                                                          \
             })
 
+#include "inner.h"
 #include "correlate.h"

@@ -1,4 +1,4 @@
-/* Statistics over whole frames, gathered from each tile while it is in the cache.
+/* What follows a tile's arithmetic, while it is in the cache: a deferred expression, and statistics over whole frames.
  *
  * A tile adds up its values in floats, as distances from a pivot near their mean, so that a large
  * mean costs no precision. It leaves the sum and the sum of squares as doubles in its own part of
@@ -7,9 +7,24 @@
  * The including kernel defines first_channel(task) and first_frame(task). A tile has at most
  * TILE_CHANNELS channels and TILE_FRAMES frames, and keeps sums for each UNIT channels. */
 
+#ifdef DEFERRED
+/* The result's place holds what was computed, until `conclude` applies the result's expression. */
+INLINE float *destination(Args a, idx c, idx t, idx p) { return DEFERRED; }
+INLINE void deliver(Args a, idx c, idx t, idx p, int n, vec computed) { store(destination(a, c, t, p), computed, n); }
+INLINE void apply_deferred(Args a, idx first, idx channels, idx t, idx p, idx length) {
+    ROLLED for (idx c = first; c < first + channels; c++)
+        FOR_VECTORS(i, n, length, output(a, c, t, p + i, n, load(destination(a, c, t, p + i), n)));
+}
+#else
+#define deliver output
+INLINE void apply_deferred(Args a, idx first, idx channels, idx t, idx p, idx length) {}
+#endif
+
 #if TALLIES == 0
 INLINE void clear_tallies(double *partials, idx task) {}
-INLINE void tally(Args a, double *partials, idx task, idx t, idx p, idx length) {}
+INLINE void conclude(Args a, double *partials, idx task, idx t, idx p, idx length) {
+    apply_deferred(a, first_channel(task), MIN(TILE_CHANNELS, CHANNELS - first_channel(task)), t, p, length);
+}
 #else
 
 #define UNITS (TILE_CHANNELS / UNIT)
@@ -27,32 +42,42 @@ INLINE void clear_tallies(double *partials, idx task) {
     for (idx i = 0; i < TASK_PARTIALS; i++) partials[task * TASK_PARTIALS + i] = 0;
 }
 
-INLINE void tally_unit(Args a, double *sums, int which, idx first, idx t, idx p, idx length) {
+/* `sums` are those of the first tally. */
+INLINE void tally_unit(Args a, double *sums, idx first, idx t, idx p, idx length) {
     const int sampled = MIN(length, LANES);
-    const float pivot = sum_lanes(keep(tallied(a, which, first, t, p, sampled), sampled)) / sampled;
+    float pivot[TALLIES];
+    UNROLLED for (int which = 0; which < TALLIES; which++)
+        pivot[which] = sum_lanes(keep(tallied(a, which, first, t, p, sampled), sampled)) / sampled;
     /* Two chains, to hide the latency of an addition. */
-    vec sum[2] = {0}, squares[2] = {0};
-    for (idx c = first; c < first + UNIT; c++) {
-        FOR_VECTORS(i, n, length, {
-            const vec distance = keep(tallied(a, which, c, t, p + i, n) - pivot, n);
-            const vec next_sum = sum[0] + distance, next_squares = squares[0] + distance * distance;
-            sum[0] = sum[1], squares[0] = squares[1];
-            sum[1] = next_sum, squares[1] = next_squares;
-        });
+    vec sum[TALLIES][2] = {0}, squares[TALLIES][2] = {0};
+#define TALLY(chain, i, n)                                                            \
+    UNROLLED for (int which = 0; which < TALLIES; which++) {                          \
+        const vec distance = keep(tallied(a, which, c, t, p + i, n) - pivot[which], n); \
+        sum[which][chain] += distance;                                                \
+        if (needs_squares[which]) squares[which][chain] += distance * distance;       \
     }
-    const double distances = sum_lanes(sum[0] + sum[1]), shift = (double)pivot * (UNIT * length);
-    sums[0] += shift + distances;
-    if (needs_squares[which]) sums[1] += sum_lanes(squares[0] + squares[1]) + pivot * (shift + 2 * distances);
+    ROLLED for (idx c = first; c < first + UNIT; c++) {
+        const idx paired = length & -(2 * LANES);
+        ROLLED for (idx i = 0; i < paired; i += 2 * LANES) {
+            TALLY(0, i, LANES)
+            TALLY(1, i + LANES, LANES)
+        }
+        FOR_VECTORS(i, n, length - paired, TALLY(0, paired + i, n));
+    }
+    UNROLLED for (int which = 0; which < TALLIES; which++) {
+        const double distances = sum_lanes(sum[which][0] + sum[which][1]), shift = (double)pivot[which] * (UNIT * length);
+        double *own = sums + partial_index(0, which, 0, 0);
+        own[0] += shift + distances;
+        if (needs_squares[which]) own[1] += sum_lanes(squares[which][0] + squares[which][1]) + pivot[which] * (shift + 2 * distances);
+    }
 }
 
-/* Takes in cells p..p+length of frame t, for all of the tile's channels. */
-INLINE void tally(Args a, double *partials, idx task, idx t, idx p, idx length) {
+/* Finishes cells p..p+length of frame t, for all of the tile's channels. */
+INLINE void conclude(Args a, double *partials, idx task, idx t, idx p, idx length) {
     const idx first = first_channel(task), units = MIN(TILE_CHANNELS, CHANNELS - first) / UNIT;
-    for (idx unit = 0; unit < units; unit++) {
-        UNROLLED for (int which = 0; which < TALLIES; which++) {
-            double *sums = partials + partial_index(task, which, t - first_frame(task), unit);
-            tally_unit(a, sums, which, first + unit * UNIT, t, p, length);
-        }
+    ROLLED for (idx unit = 0; unit < units; unit++) {
+        apply_deferred(a, first + unit * UNIT, UNIT, t, p, length);
+        tally_unit(a, partials + partial_index(task, 0, t - first_frame(task), unit), first + unit * UNIT, t, p, length);
     }
 }
 

@@ -79,6 +79,7 @@ INLINE Quad operator*(Quad a, Quad b) { EACH_LANE(a.lane[i] * b.lane[i]); }
 INLINE Quad operator/(Quad a, Quad b) { EACH_LANE(a.lane[i] / b.lane[i]); }
 
 INLINE float splat(float x) { return x; }
+INLINE float unchanging(const float *from) { return *from; }
 INLINE float load(const float *from, Lanes<float>) { return *from; }
 INLINE void store(float *to, float value, Lanes<float>) { *to = value; }
 
