@@ -105,6 +105,23 @@ fn kernels_are_cached_and_a_damaged_entry_is_rebuilt() {
 }
 
 #[test]
+fn processes_and_instruction_sets_share_a_cache() {
+    let project = Project::new();
+    project.write("small.disco", SMALL);
+    let compile = |isa: &str| {
+        let mut command = project.command(&format!("compile small.disco {SHAPE} --json"));
+        json(command.env("DISCOC_CACHE", project.path("cache")).env("DISCOC_ISA", isa).assert().success())["built"]
+            .take()
+    };
+    std::thread::scope(|scope| {
+        for isa in ["", "baseline"].repeat(3) {
+            scope.spawn(move || compile(isa));
+        }
+    });
+    assert_eq!([compile(""), compile("baseline")], [0, 0]);
+}
+
+#[test]
 fn a_missing_compiler_is_said_plainly() {
     let assert = Project::new().command(&format!("compile heat {SHAPE}")).env("CC", "no-such-cc").assert();
     assert!(failure(assert).contains("no C compiler: `no-such-cc` was not found"));

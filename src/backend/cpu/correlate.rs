@@ -59,7 +59,7 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     let tiles = conv.groups / tile_groups * (inputs / tile_inputs) * (outputs / tile_rows);
     let (template, spans, scratch) = if is_stencil {
         source.sizes(&[("COARSE_FRAMES", shape.frames())]);
-        let tile = stencil::stencil_tile(&source, conv.axes, shape, tile_inputs, [1, 1], stencil::WIDEST);
+        let tile = stencil::stencil_tile(&source, conv.axes, shape, tile_inputs, [1, 1]);
         let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
         (
             "stencil_gradient.h",

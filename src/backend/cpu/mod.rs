@@ -2,11 +2,13 @@
 
 mod correlate;
 mod emit;
+mod gelu;
 mod isa;
 mod product;
 mod program;
 mod source;
 mod stencil;
+mod team;
 mod winograd;
 
 pub use emit::emit;

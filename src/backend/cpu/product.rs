@@ -10,6 +10,8 @@ use crate::graph::shape::Shape;
 
 /// Staged values that leave room in the first-level cache for weights and results.
 const STAGED_IN_L1: usize = 4 << 10;
+/// Longer runs of each channel matter more where they come from memory.
+const STAGED_FROM_MEMORY: usize = 16 << 10;
 
 pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     let (shape, lanes) = (source.kernel.shape, source.target.lanes());
@@ -21,8 +23,8 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     let lines = inputs * windows.iter().map(|window| window.kernel).product::<usize>();
 
     let [block_rows, block_vectors] = register_block(&source, outputs * phases, up[2], coarse.positions(), width);
-    let block = block_vectors * lanes;
-    let tile_columns = block << (STAGED_IN_L1 / (lines * block)).clamp(1, coarse.positions().div_ceil(block)).ilog2();
+    let (block, staged) = (block_vectors * lanes, if source.streams() { STAGED_FROM_MEMORY } else { STAGED_IN_L1 });
+    let tile_columns = block << (staged / (lines * block)).clamp(1, coarse.positions().div_ceil(block)).ilog2();
     let column_tiles = coarse.positions().div_ceil(tile_columns);
     // Few columns would leave threads idle, so many rows are split too, at the price of staging again.
     let mut channels = outputs;

@@ -9,7 +9,7 @@ use libloading::Library;
 use memmap2::MmapMut;
 use rayon::prelude::*;
 
-use super::{Isa, emit};
+use super::{Isa, emit, team};
 use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
 use crate::backend::{Pass, Sample, Shared, zeros};
@@ -116,7 +116,7 @@ pub fn peak_flops(isa: Isa) -> Result<f64> {
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
         let toolchain = toolchain(isa)?;
-        let units = plan.kernels.iter().map(|kernel| emit(plan, kernel, isa)).collect_vec();
+        let units = plan.kernels.par_iter().map(|kernel| emit(plan, kernel, isa)).collect::<Vec<_>>();
         if let Some((_, kernel)) = units.iter().zip(&plan.kernels).find(|(unit, _)| unit.scratch > MAX_SCRATCH) {
             return Err(Error::Limit(format!("`{}` is too large: one tile of it needs over 1 GB", kernel.name)));
         }
@@ -184,7 +184,7 @@ impl Program {
         threaded: bool,
     ) -> Result<()> {
         let bound = [self.bind(pass, sample, &SharedAddresses::of(shared), workspace)?];
-        self.steps(pass).iter().for_each(|step| self.run_step(step, &bound, threaded));
+        self.run_steps(self.steps(pass), &bound, threaded);
         Ok(())
     }
 
@@ -200,7 +200,7 @@ impl Program {
         let shared = SharedAddresses::of(shared);
         let bound: Vec<Bound> =
             samples.into_iter().map(|(sample, workspace)| self.bind(pass, sample, &shared, workspace)).try_collect()?;
-        self.steps(pass).iter().for_each(|step| self.run_step(step, &bound, threaded));
+        self.run_steps(self.steps(pass), &bound, threaded);
         Ok(())
     }
 
@@ -209,7 +209,7 @@ impl Program {
         let bound = [self.bind(Pass::Both, sample, &SharedAddresses::of(shared), workspace)?];
         let time = |step| {
             let start = Instant::now();
-            self.run_step(step, &bound, false);
+            self.run_steps(std::slice::from_ref(step), &bound, false);
             start.elapsed()
         };
         Ok(self.steps.iter().map(time).collect())
@@ -249,8 +249,8 @@ impl Program {
         Ok(Bound { addresses, partials: Address::of(partials.as_mut_ptr()) })
     }
 
-    fn run_step(&self, step: &Step, samples: &[Bound], threaded: bool) {
-        let run_tasks = |tasks: std::ops::Range<usize>| {
+    fn run_steps(&self, steps: &[Step], samples: &[Bound], threaded: bool) {
+        let run_tasks = |step: &Step, tasks: std::ops::Range<usize>| {
             self.with_scratch(|scratch| {
                 for (task, sample) in tasks.cartesian_product(samples) {
                     // SAFETY: `bind` checked each buffer against the shapes that the kernel was made for, and
@@ -259,15 +259,17 @@ impl Program {
                 }
             })
         };
-        if threaded && step.is_large && rayon::current_num_threads() > 1 {
-            (0..step.tasks).into_par_iter().for_each(|task| run_tasks(task..task + 1));
-        } else {
-            run_tasks(0..step.tasks);
-        }
-        for (finish, sample) in step.finish.into_iter().cartesian_product(samples) {
-            // SAFETY: as above, and all tasks have ended.
-            self.with_scratch(|scratch| unsafe { finish(sample.args(step), sample.partials, scratch) });
-        }
+        let threaded = threaded && rayon::current_num_threads() > 1;
+        let shared_tasks = |index: usize| if threaded && steps[index].is_large { steps[index].tasks } else { 0 };
+        let conclude = |index: usize| {
+            let step = &steps[index];
+            run_tasks(step, shared_tasks(index)..step.tasks);
+            for (finish, sample) in step.finish.into_iter().cartesian_product(samples) {
+                // SAFETY: as above, and all tasks have ended.
+                self.with_scratch(|scratch| unsafe { finish(sample.args(step), sample.partials, scratch) });
+            }
+        };
+        team::run(steps.len(), shared_tasks, |index, task| run_tasks(&steps[index], task..task + 1), conclude);
     }
 
     fn with_scratch(&self, work: impl FnOnce(*mut CacheLine)) {

@@ -1,10 +1,14 @@
 //! The CPU's dialect, and a kernel's C with all that running it takes.
 
-use super::Isa;
+use super::{Isa, gelu};
 use crate::backend::source::{self, Dialect, gcd, templates};
 use crate::graph::plan::{Place, Stored, TensorId};
 
 pub type Source<'a> = source::Source<'a, Isa>;
+
+const CACHED_VALUES: usize = 256 << 10;
+/// Frames with fewer cells are too short to prefetch along.
+const STREAM_CELLS: usize = 4 << 10;
 
 impl Dialect for Isa {
     const TEMPLATES: &[(&str, &str)] = templates![
@@ -21,6 +25,7 @@ impl Dialect for Isa {
         "dots_transposed.h",
         "fold.h",
         "functions.h",
+        "gelu.h",
         "inner.h",
         "lines.h",
         "map.h",
@@ -75,6 +80,12 @@ pub struct Tiling {
 }
 
 impl Source<'_> {
+    /// Whether it runs through grids that the second-level cache cannot hold.
+    pub fn streams(&self) -> bool {
+        let mut shapes = self.args.tensors.iter().map(|&tensor| self.plan.tensors[tensor].shape);
+        shapes.any(|shape| shape.cells() >= STREAM_CELLS && shape.len() > CACHED_VALUES)
+    }
+
     /// Decides when a convolution applies its result's expression. A small one is repeated for each accumulator;
     /// any other waits for `conclude`, whose loops are long. Gives whether accumulators are stored with little code.
     pub fn place_result(&mut self) -> bool {
@@ -101,7 +112,9 @@ impl Source<'_> {
 
     pub fn finish(mut self, template: &str, tasks: usize, scratch: usize) -> Unit {
         self.define("LANES", self.target.lanes());
-        let text = self.text(&["simd.h", "functions.h"], template, self.plan.accumulates(self.kernel));
+        self.define("STREAMS", u8::from(self.streams()));
+        let text = self.text(&["simd.h", "functions.h", "gelu.h"], template, self.plan.accumulates(self.kernel));
+        let text = if self.target == Isa::Avx512 { gelu::DEFINITIONS.clone() + &text } else { text };
         Unit { text, args: self.args.tensors, tasks, scratch, partials: 0 }
     }
 }

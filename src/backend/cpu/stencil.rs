@@ -12,8 +12,8 @@ use crate::graph::shape::Shape;
 /// Staged values that sit comfortably in the second-level cache, and in the first.
 const STAGED_IN_L2: usize = 64 << 10;
 const STAGED_IN_L1: usize = 6 << 10;
-/// Cells in a row of a box that has several.
-pub const WIDEST: usize = 272;
+/// Cells in a row of a box that has several. Memory is several times faster in whole rows than in pieces.
+pub const WIDEST: usize = 528;
 /// Multiply-adds that make a task worth a call.
 const TASK_WORK: usize = 256 << 10;
 
@@ -26,7 +26,7 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
         return winograd::emit(source, conv, windows, input);
     }
     let [block_channels, block_y, block_x] = register_block(&source, outputs, windows[1]);
-    let tile = stencil_tile(&source, windows, shape, inputs, [block_y, block_x], WIDEST);
+    let tile = stencil_tile(&source, windows, shape, inputs, [block_y, block_x]);
     let scratch = define_boxes(&mut source, windows, input, shape, inputs, tile, [block_y, block_x]);
     let group_work = tile.iter().product::<usize>() * inputs * outputs * conv.taps();
     let groups = 1 << (TASK_WORK / group_work).clamp(1, conv.groups).ilog2();
@@ -48,10 +48,9 @@ pub fn stencil_tile(
     output: Shape,
     channels: usize,
     [block_y, block_x]: [usize; 2],
-    widest: usize,
 ) -> [usize; 3] {
     let (grid, reach, lanes) = (output.grid(), windows.map(ConvAxis::reach), source.target.lanes());
-    let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { widest }, block_x * lanes).min(grid[2]);
+    let tile_x = even_parts(grid[2], if grid[1] == 1 { 1024 } else { WIDEST }, block_x * lanes).min(grid[2]);
     let row_pitch = (tile_x + reach[2]).next_multiple_of(lanes);
     let rows_in = |budget: usize| budget / (channels * row_pitch);
     let (most_z, most_y) = if grid[0] > 1 && reach[0] > 0 {

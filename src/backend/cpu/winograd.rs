@@ -4,15 +4,14 @@ use itertools::iproduct;
 
 use super::emit::block_cost;
 use super::source::{Source, Tiling, Unit};
-use super::stencil::{define_boxes, stencil_tile};
+use super::stencil::{WIDEST, define_boxes, stencil_tile};
 use crate::backend::source::even_parts;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
 
 const POINTS: usize = 6;
 const BAND: usize = 4;
-/// Cells in a row of a box.
-const WIDEST: usize = 144;
+
 /// At each point, for each channel that is transformed.
 const MIN_PRODUCTS: usize = 6;
 /// Past this, transforming the weights in every task costs too much.
@@ -42,7 +41,7 @@ fn define_band(source: &mut Source, tile: [usize; 3], windows: [ConvAxis; 3]) ->
 pub fn emit(mut source: Source, conv: &Conv, windows: [ConvAxis; 3], input: Shape) -> Unit {
     let (shape, lanes) = (source.kernel.shape, source.target.lanes());
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
-    let tile = stencil_tile(&source, windows, shape, inputs, [BAND, 1], WIDEST);
+    let tile = stencil_tile(&source, windows, shape, inputs, [BAND, 1]);
     let staged = define_boxes(&mut source, windows, input, shape, inputs, tile, [BAND, 1]);
     let (vectors, band_pitch, weight_pitch) =
         (tile[2].div_ceil(lanes), define_band(&mut source, tile, windows), outputs.next_multiple_of(lanes));
@@ -83,7 +82,7 @@ pub fn emit_gradient(mut source: Source, conv: &Conv, input: Shape, coarse: Shap
     let (lanes, grid, [z, _, x]) = (source.target.lanes(), coarse.grid(), conv.axes);
     let (inputs, outputs) = (input.channels() / conv.groups, coarse.channels() / conv.groups);
     let block_rows = even_parts(outputs, ((source.target.registers() - 1) / x.kernel - 1).min(8), 1);
-    let tile_x = even_parts(grid[2], 272, lanes).min(grid[2]);
+    let tile_x = even_parts(grid[2], WIDEST, lanes).min(grid[2]);
     let rows = (COTANGENTS_IN_L2 * BAND / (POINTS * outputs * tile_x)).max(BAND);
     let tile_y =
         even_parts(grid[1], if z.kernel > 1 { rows.isqrt().next_multiple_of(BAND) } else { rows.min(32) }, BAND)

@@ -92,7 +92,7 @@ fn tiling_never_changes_meaning() {
           |> conv_transpose(1, kernel: 3, stride: 2, padding: zero) |> group_norm(1)
     }";
     agrees_with_stock(text, &domain(&[2300], 1, "p"));
-    agrees_with_stock(text, &domain(&[6, 300], 1, "w"));
+    agrees_with_stock(text, &domain(&[4, 560], 1, "w"));
     agrees_with_stock("operator(u) { u |> conv(1) |> group_norm(1) }", &domain(&[70, 130], 1, "pw"));
     agrees_with_stock("operator(u) { u |> conv(1) |> group_norm(1) }", &domain(&[19, 21, 5], 1, "wpw"));
 }
@@ -109,7 +109,9 @@ fn a_folded_embedding_keeps_its_meaning_at_zero_padding() {
 #[test]
 fn attention_covers_long_and_wide_axes() {
     let text = "operator(u) { u |> linear(10) |> attention(space[0], buckets: 8) |> attention(space[1], buckets: 8) |> linear(1) }";
-    agrees_with_stock(text, &domain(&[3, 19], 1, "w"));
+    for grid in [[3, 19], [6, 4]] {
+        agrees_with_stock(text, &domain(&grid, 1, "w"));
+    }
 }
 
 #[test]

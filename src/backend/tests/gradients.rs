@@ -59,6 +59,7 @@ fn the_back_ends_agree_where_tiles_are_many_or_do_not_fit() {
             "conv(16) |> group_norm(4) |> gelu |> conv(24, kernel: 2, stride: 2) |> linear(32, weights: learned) |> group_norm(2) |> conv_transpose(3)",
             &[72, 100][..],
         ),
+        ("conv(4) |> group_norm(2) |> gelu |> conv(3, kernel: 2, stride: 2) |> conv_transpose(2)", &[124, 540]),
         ("conv(8) |> group_norm(1) |> conv(8, groups: 8) |> conv(3, kernel: 5)", &[18, 20, 36]),
         ("conv(2, dilation: 70) |> conv_transpose(2, kernel: 3, stride: 1, dilation: 60, padding: edge)", &[90, 80]),
     ] {
@@ -76,8 +77,8 @@ fn the_back_ends_agree_where_tiles_are_many_or_do_not_fit() {
 #[test]
 fn winograd_convolutions_agree_with_direct_ones() {
     for (layers, grid, boundary) in [
-        ("conv(8) |> group_norm(4) |> gelu |> conv(13, bias: true) |> group_norm(1)", &[37, 150][..], "wp"),
-        ("conv(12, padding: zero) |> conv(16, groups: 2, padding: edge) |> tanh", &[16, 19], "w"),
+        ("conv(8) |> group_norm(4) |> gelu |> conv(13, bias: true) |> group_norm(1)", &[18, 550][..], "wp"),
+        ("conv(12, padding: zero) |> conv(16, groups: 2, padding: edge) |> tanh", &[70, 19], "w"),
         ("conv(5) |> conv(7) |> group_norm(1)", &[7, 18, 21], "pwp"),
     ] {
         let (spec, domain) =
@@ -94,6 +95,23 @@ fn winograd_convolutions_agree_with_direct_ones() {
                 .iter()
                 .zip(&want)
                 .for_each(|(got, want)| assert_close(got, want, 1e-5));
+        }
+    }
+}
+
+#[test]
+fn gelu_and_its_slope_are_accurate_on_every_target() {
+    let u: Vec<f32> = (-8000..=8000).map(|i| i as f32 / 1000.0).chain([-1e30, 1e30]).collect();
+    let (spec, domain) = (spec("operator(u) { gelu(u) }"), domain(&[u.len()], 1, "w"));
+    let inputs = Inputs { cotangent: vec![1.0; u.len()], u, ..Inputs::random(&spec, &domain) };
+    for target in Target::all() {
+        let [values, slopes, _] = inputs.fused_gradients(&spec, &domain, target);
+        for (&x, value, slope) in itertools::izip!(&inputs.u, values, slopes) {
+            let (x, value, slope) = (f64::from(x), f64::from(value), f64::from(slope));
+            let (below, density) =
+                (0.5 * libm::erfc(-x / 2f64.sqrt()), (-0.5 * x * x).exp() / std::f64::consts::TAU.sqrt());
+            assert!((value - x * below).abs() <= 1.5e-6 * x.abs(), "gelu({x}) = {value} on {target:?}");
+            assert!((slope - below - x * density).abs() <= 3e-6, "its slope at {x} is {slope} on {target:?}");
         }
     }
 }

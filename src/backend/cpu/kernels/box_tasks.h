@@ -4,8 +4,9 @@
 
 #define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
 
-INLINE idx first_channel(idx task) { return task / BOXES % CHANNEL_TILES * TILE_CHANNELS; }
+INLINE idx first_channel(idx task) { return task % CHANNEL_TILES * TILE_CHANNELS; }
 INLINE idx first_frame(idx task) { return task / BOXES / CHANNEL_TILES; }
+INLINE Box own_box(idx task) { return box_of(first_frame(task), task / CHANNEL_TILES % BOXES); }
 #include "tally.h"
 
 /* A transposed convolution is this one with its taps reversed and its weights' channel axes swapped. */

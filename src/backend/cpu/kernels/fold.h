@@ -6,7 +6,7 @@
 #define SPANS DIV_CEIL(ROWS, TILE_ROWS)
 #define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
 
-INLINE idx first_channel(idx task) { return task / SPANS % CHANNEL_TILES * TILE_CHANNELS; }
+INLINE idx first_channel(idx task) { return task % CHANNEL_TILES * TILE_CHANNELS; }
 INLINE idx first_frame(idx task) { return task / SPANS / CHANNEL_TILES; }
 #include "tally.h"
 
@@ -27,7 +27,7 @@ INLINE void fold_plane(float *to, const float *plane, idx y, int adds) {
 
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
-    const idx t = first_frame(task), first_row = task % SPANS * TILE_ROWS;
+    const idx t = first_frame(task), first_row = task / CHANNEL_TILES % SPANS * TILE_ROWS;
     const idx rows = ROWS % TILE_ROWS ? MIN(TILE_ROWS, ROWS - first_row) : TILE_ROWS;
     for (idx c = first_channel(task); c < MIN(first_channel(task) + TILE_CHANNELS, CHANNELS); c++) {
         const float *frame = a.tensor[PADDED] + c * PADDED_PITCH + t * IN_Z * IN_Y * IN_X;

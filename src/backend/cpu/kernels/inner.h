@@ -10,6 +10,7 @@ INLINE void correlate_block(const float *coarse, const float *staged, float *to,
         lines[l] = staged + line_offset(LINES % BLOCK_LINES ? MIN(line + l, LINES - 1) : line + l);
     vec sums[ROUND_UP(BLOCK, LANES)] = {0};
     FOR_SPAN(span, at, staged_at, n, {
+        UNROLLED for (int r = 0; r < BLOCK_ROWS && STREAMS ; r++) load(rows[r] + at + READ_AHEAD, SOON);
         UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)
             UNROLLED for (int l = 0; l < BLOCK_LINES; l++)
                 sums[r * BLOCK_LINES + l] += in_register(load(rows[r] + at, n)) * load(lines[l] + staged_at, n);

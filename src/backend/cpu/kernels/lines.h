@@ -7,6 +7,9 @@
 #define SLABS (WIDE ? 1 : LANES / AFTER)
 #define PIECES (WIDE ? DIV_CEIL(AFTER, LANES) : 1)
 
+/* A task has only a few cache lines of each channel, too few for the processor to foresee. */
+#define CHANNELS_AHEAD 4
+
 typedef struct { idx head, start, slabs, lines; } Lines;
 
 INLINE Lines lines_of(idx task) {
@@ -37,34 +40,69 @@ INLINE Lines lines_of(idx task) {
                 __VA_ARGS__;                                                \
             }
 
+/* Where slabs fill the vectors exactly, riffling their two halves log2(SLABS) times does the same for all values. */
+#define RIFFLES (SLABS * AFTER == LANES && LENGTH % 2 == 0 && LENGTH <= 64)
+#define RUN MIN(AFTER, LANES)
+#define LANE_RIFFLE_LOW(i) ((i) / (2 * RUN) * RUN + (i) % RUN + (i) / RUN % 2 * LANES)
+#define LANE_RIFFLE_HIGH(i) (LANE_RIFFLE_LOW(i) + LANES / 2)
+#define LANE_DEAL_FIRST(i) (((i) / RUN * 2 * RUN + (i) % RUN) % (2 * LANES))
+#define LANE_DEAL_SECOND(i) ((LANE_DEAL_FIRST(i) + RUN) % (2 * LANES))
+
+INLINE void riffle(vec *to, const vec *from, int backwards) {
+    vec rounds[2][LENGTH];
+    UNROLLED for (int round = 1; 1 << round <= SLABS; round++) {
+        vec *next = 1 << round == SLABS ? to : rounds[round % 2];
+        for (idx i = 0, half = LENGTH / 2; i < half; i++) {
+            if (backwards) {
+                next[i] = SHUFFLE(from[2 * i], from[2 * i + 1], EACH_LANE(LANE_DEAL_FIRST));
+                next[half + i] = SHUFFLE(from[2 * i], from[2 * i + 1], EACH_LANE(LANE_DEAL_SECOND));
+            } else {
+                next[2 * i] = SHUFFLE(from[i], from[half + i], EACH_LANE(LANE_RIFFLE_LOW));
+                next[2 * i + 1] = SHUFFLE(from[i], from[half + i], EACH_LANE(LANE_RIFFLE_HIGH));
+            }
+        }
+        from = next;
+    }
+}
+
 /* to[channel of the head][position along the line], for one of the kernel's operands. */
 INLINE void stage_lines(Args a, int which, vec *to, float *buffer, Lines lines) {
     for (idx d = 0; d < WIDTH; d++, to += LENGTH) {
-        const idx c = lines.head * WIDTH + d;
+        const idx c = lines.head * WIDTH + d, later = lines.head * WIDTH + MIN(d + CHANNELS_AHEAD, WIDTH - 1);
         if (WIDE) {
             for (idx along = 0; along < LENGTH; along++) {
                 const idx at = lines.start + along * AFTER;
+                operand(a, which, later, at / CELLS, at % CELLS, SOON);
                 to[along] = operand(a, which, c, at / CELLS, at % CELLS, lines.lines);
             }
             continue;
         }
-        FOR_POSITIONS(lines.start, lines.slabs * LENGTH * AFTER, store(buffer + i, operand(a, which, c, t, p, n), LANES));
-        FOR_SLAB_VALUES(lines, ((float *)to)[staged] = buffer[flat]);
+        FOR_POSITIONS(lines.start, lines.slabs * LENGTH * AFTER, {
+            operand(a, which, later, t, p, SOON);
+            store(buffer + i, operand(a, which, c, t, p, n), LANES);
+        });
+        if (RIFFLES) riffle(to, (vec *)buffer, 0);
+        else FOR_SLAB_VALUES(lines, ((float *)to)[staged] = buffer[flat]);
     }
 }
 
 /* The reverse: hands from[d][position] to the kernel's output, as channel first + d * step. */
 INLINE void store_lines(Args a, const vec *from, float *buffer, Lines lines, idx count, idx first, idx step) {
     for (idx d = 0; d < count; d++, from += LENGTH) {
-        const idx c = first + d * step;
+        const idx c = first + d * step, later = first + MIN(d + CHANNELS_AHEAD, count - 1) * step;
         if (WIDE) {
             for (idx along = 0; along < LENGTH; along++) {
                 const idx at = lines.start + along * AFTER;
+                output(a, later, at / CELLS, at % CELLS, SOON, splat(0));
                 output(a, c, at / CELLS, at % CELLS, lines.lines, from[along]);
             }
             continue;
         }
-        FOR_SLAB_VALUES(lines, buffer[flat] = ((const float *)from)[staged]);
-        FOR_POSITIONS(lines.start, lines.slabs * LENGTH * AFTER, output(a, c, t, p, n, load(buffer + i, LANES)));
+        if (RIFFLES) riffle((vec *)buffer, from, 1);
+        else FOR_SLAB_VALUES(lines, buffer[flat] = ((const float *)from)[staged]);
+        FOR_POSITIONS(lines.start, lines.slabs * LENGTH * AFTER, {
+            output(a, later, t, p, SOON, splat(0));
+            output(a, c, t, p, n, load(buffer + i, LANES));
+        });
     }
 }

@@ -21,7 +21,10 @@ INLINE void stage_row(Args a, float *row, idx c, idx t, idx z, idx y, idx from, 
     const idx start = (z * IN_Y + y) * IN_X;
     const idx low = PADS_X ? MIN(MAX(-from, 0), count) : 0;
     const idx high = PADS_X ? MIN(MAX(IN_X - from, low), count) : count;
-    FOR_VECTORS(i, n, high - low, store(row + low + i, input(a, c, t, start + from + low + i, n), LANES));
+    FOR_VECTORS(i, n, high - low, {
+        if (STREAMS) input(a, c, t, start + from + low + i + READ_AHEAD, SOON);
+        store(row + low + i, input(a, c, t, start + from + low + i, n), LANES);
+    });
     for (idx j = 0; j < low; j++) stage_padding(a, row, j, c, t, start, from, low, high);
     for (idx j = high; j < count; j++) stage_padding(a, row, j, c, t, start, from, low, high);
 }

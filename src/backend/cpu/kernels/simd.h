@@ -77,9 +77,16 @@ INLINE vec choose(ivec mask, vec yes, vec no) { return (vec)((mask & (ivec)yes) 
 /* Zero beyond the first n lanes. */
 INLINE vec keep(vec v, int n) { return n == LANES ? v : (vec)((LANE_INDICES < n) & (ivec)v); }
 
+/* Given as the count of lanes, this turns any expression into prefetches of what it would read and write. */
+#define SOON (-1)
+/* How many cells ahead a kernel that STREAMS from memory asks for them. Blocks write several rows at once. */
+#define READ_AHEAD 512
+#define WRITE_AHEAD 2048
+
 /* Loads and stores touch exactly n values: a caller's buffer may end after the last one. */
 INLINE vec load(const float *from, int n) {
     if (n == LANES) return *(const unaligned_vec *)from;
+    if (n == SOON) return __builtin_prefetch(from, 0, 2), (vec){0};
     if (__builtin_constant_p(n) && n == 1) return (vec){*from};
 #if LANES == 16 && defined __AVX512F__
     return __builtin_ia32_loadups512_mask(from, (vec){0}, (1u << n) - 1);
@@ -94,6 +101,7 @@ INLINE vec load(const float *from, int n) {
 
 INLINE void store(float *to, vec v, int n) {
     if (n == LANES) *(unaligned_vec *)to = v;
+    else if (n == SOON) __builtin_prefetch(to, 0, 2);
 #if LANES == 16 && defined __AVX512F__
     else if (__builtin_constant_p(n) && n == 1) *to = v[0];
     else __builtin_ia32_storeups512_mask(to, v, (1u << n) - 1);

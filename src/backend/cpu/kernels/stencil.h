@@ -39,7 +39,7 @@ INLINE void compute_block(Args a, const float *staged, idx group, idx first, int
 
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
-    const Box box = box_of(first_frame(task), task % BOXES);
+    const Box box = own_box(task);
     float *staged = scratch + LEAD;
     const idx first = first_channel(task), rest = GROUP_OUTPUTS % BLOCK_CHANNELS;
     for (idx group = first / GROUP_OUTPUTS; group < MIN(first + TILE_CHANNELS, CHANNELS) / GROUP_OUTPUTS; group++) {

@@ -10,15 +10,20 @@
 #ifdef DEFERRED
 /* The result's place holds what was computed, until `conclude` applies the result's expression. */
 INLINE float *destination(Args a, idx c, idx t, idx p) { return DEFERRED; }
-INLINE void deliver(Args a, idx c, idx t, idx p, int n, vec computed) { store(destination(a, c, t, p), computed, n); }
+INLINE void hand_over(Args a, idx c, idx t, idx p, int n, vec computed) { store(destination(a, c, t, p), computed, n); }
 INLINE void apply_deferred(Args a, idx first, idx channels, idx t, idx p, idx length) {
     ROLLED for (idx c = first; c < first + channels; c++)
         FOR_VECTORS(i, n, length, output(a, c, t, p + i, n, load(destination(a, c, t, p + i), n)));
 }
 #else
-#define deliver output
+#define hand_over output
 INLINE void apply_deferred(Args a, idx first, idx channels, idx t, idx p, idx length) {}
 #endif
+
+INLINE void deliver(Args a, idx c, idx t, idx p, int n, vec computed) {
+    if (STREAMS) output(a, c, t, p + WRITE_AHEAD, SOON, computed);
+    hand_over(a, c, t, p, n, computed);
+}
 
 #if TALLIES == 0
 INLINE void clear_tallies(double *partials, idx task) {}

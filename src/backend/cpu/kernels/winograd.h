@@ -69,7 +69,7 @@ INLINE void compute_band(Args a, vec *products, const float *weights, const floa
 
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
-    const Box box = box_of(first_frame(task), task % BOXES);
+    const Box box = own_box(task);
     const idx group = first_channel(task) / GROUP_OUTPUTS;
     vec *products = (vec *)scratch;
     float *weights = (float *)(products + GROUP_OUTPUTS * VECTORS * POINTS), *ring = weights + POINTS * TERMS * WEIGHT_PITCH;

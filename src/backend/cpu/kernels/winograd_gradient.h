@@ -25,6 +25,7 @@ INLINE void transform_cotangents(vec *to, const float *coarse, Box box) {
                 vec *band = to + out / BLOCK_ROWS * COTANGENT_PITCH + (z * BANDS + y / 4) * VECTORS * BLOCK_ROWS + out % BLOCK_ROWS;
                 FOR_VECTORS(x, n, box.width, {
                     vec rows[4], m[POINTS];
+                    UNROLLED for (int row = 4; row < 8 && STREAMS; row++) load(from + row * OUT_X + x, SOON);
                     UNROLLED for (int row = 0; row < 4; row++)
                         rows[row] = OUT_Y % 4 == 0 || y + row < box.height ? load(from + row * OUT_X + x, n) : splat(0);
                     transform_cotangent(m, rows);
