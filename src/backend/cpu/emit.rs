@@ -66,7 +66,8 @@ fn reduce(mut source: Source) -> Unit {
     // With all cells kept, a frame is one long row.
     let kept = if reduced.grid() == shape.grid() { [1, 1, shape.cells()] } else { reduced.grid() };
     let cells = even_parts(kept[2], LIGHT_TASK / (shape.len() / reduced.len()), source.target.lanes()).min(kept[2]);
-    source.sizes(&[("TILE_CELLS", cells)]);
+    let pitch = source.args.pitch(source.kernel.statistics[0].to);
+    source.sizes(&[("TILE_CELLS", cells), ("OUT_PITCH", pitch)]);
     source.per_axis("OUT", kept);
     source.finish("reduce.h", reduced.len() / kept[2] * kept[2].div_ceil(cells), 0)
 }

@@ -52,8 +52,10 @@ impl Dialect for Isa {
     /// Channels a power of two apart would all fall into the same sets of each cache.
     fn pitch(tensor: &Stored) -> usize {
         let (positions, is_ours) = (tensor.shape.positions(), matches!(tensor.place, Place::Workspace { .. }));
+        // Weights and statistics over whole frames have one cell, and kernels take them to be dense.
+        let is_field = tensor.shape.channels() > 1 && tensor.shape.cells() > 1;
         let gap = if positions < 8192 { 16 } else { 9 * 16 };
-        positions + if is_ours && tensor.shape.channels() > 1 && positions.is_multiple_of(256) { gap } else { 0 }
+        positions + if is_ours && is_field && positions.is_multiple_of(256) { gap } else { 0 }
     }
 }
 

@@ -52,6 +52,24 @@ proptest! {
     }
 }
 
+proptest! {
+    #![proptest_config(seeded(6))]
+
+    /// These grids are too slow for stock Luminal, and on the CPU their channels lie apart.
+    #[test]
+    fn the_back_ends_agree_on_random_specs_with_round_grids(
+        case in specs::cases(),
+        grid in prop::sample::select(vec![vec![256], vec![16, 16], vec![24, 32], vec![2, 16, 16]]),
+        isa in prop::sample::select(Isa::available()),
+    ) {
+        let (spec, domain) = (spec(&case.text), domain(&grid, case.domain.fields, &"wpw"[..grid.len()]).with_constants(2).unwrap());
+        let inputs = Inputs::random(&spec, &domain);
+        let [got, want] = [Target::Cpu(isa), Target::Cuda(false)].map(|target| inputs.fused_gradients(&spec, &domain, target));
+        let errors = [0, 1, 2].map(|which| relative_error(&got[which], &want[which]));
+        prop_assert!(errors.iter().all(|&error| error < 1e-4), "relative errors {errors:?}");
+    }
+}
+
 #[test]
 fn the_back_ends_agree_where_tiles_are_many_or_do_not_fit() {
     for (layers, grid) in [
@@ -60,6 +78,7 @@ fn the_back_ends_agree_where_tiles_are_many_or_do_not_fit() {
             &[72, 100][..],
         ),
         ("conv(4) |> group_norm(2) |> gelu |> conv(3, kernel: 2, stride: 2) |> conv_transpose(2)", &[124, 540]),
+        ("linear(12) |> layer_norm(2) |> attention(space[0], heads: 2) |> attention(space[1], heads: 2)", &[32, 8]),
         ("conv(8) |> group_norm(1) |> conv(8, groups: 8) |> conv(3, kernel: 5)", &[18, 20, 36]),
         ("conv(2, dilation: 70) |> conv_transpose(2, kernel: 3, stride: 1, dilation: 60, padding: edge)", &[90, 80]),
     ] {

@@ -5,12 +5,13 @@ enum { SUM, MEAN, INVERSE_DEVIATION };
 static const struct { int kind, arg; float eps; } statistics[] = {STATISTICS};
 
 #define SPANS DIV_CEIL(OUT_X, TILE_CELLS)
+#define ROWS (OUT_FRAMES * OUT_Z * OUT_Y)
 #define COUNT ((float)(OVER_CHANNELS * OVER_FRAMES * OVER_Z * OVER_Y * OVER_X))
 
 /* The sum of the distances from `pivot`, and of their squares, over all that one output vector covers. */
 INLINE void add_up(Args a, vec *sums, vec pivot, idx row, idx x, int n) {
     const idx y0 = row % OUT_Y, z0 = row / OUT_Y % OUT_Z;
-    const idx t0 = row / (OUT_Y * OUT_Z) % OUT_FRAMES, c0 = row / (OUT_Y * OUT_Z * OUT_FRAMES) * OVER_CHANNELS;
+    const idx t0 = row / (OUT_Y * OUT_Z) % OUT_FRAMES, c0 = row / ROWS * OVER_CHANNELS;
     sums[0] = sums[1] = splat(0);
     for (idx c = c0; c < c0 + OVER_CHANNELS; c++)
         for (idx t = t0; t < t0 + OVER_FRAMES; t++)
@@ -34,7 +35,7 @@ INLINE void reduce(Args a, idx row, idx x, int n) {
         vec value = pivot + shift;
         if (statistics[s].kind == SUM) value *= COUNT;
         if (statistics[s].kind == INVERSE_DEVIATION) value = 1.0f / f_sqrt(variance + statistics[s].eps);
-        store(a.tensor[statistics[s].arg] + row * OUT_X + x, value, n);
+        store(a.tensor[statistics[s].arg] + row / ROWS * OUT_PITCH + row % ROWS * OUT_X + x, value, n);
     }
 }
 
