@@ -33,14 +33,14 @@ def make(folder: Path, files: int, trajectories: int, edge: int, compression: st
                 file.create_dataset(f"{seed:04}/data", data=values, compression=compression)
 
 
-def measure(*words: object) -> tuple[float, float]:
-    """Seconds, and peak resident megabytes."""
+def measure(*words: object) -> tuple[float, float, float]:
+    """Seconds on the clock, seconds of work outside the operating system, and peak resident megabytes."""
     began = time.monotonic()
     child = subprocess.Popen([str(word) for word in words], stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
     _, status, usage = os.wait4(child.pid, 0)
     if status:
         raise SystemExit(f"failed: {' '.join(map(str, words))}")
-    return time.monotonic() - began, usage.ru_maxrss / 1024
+    return time.monotonic() - began, usage.ru_utime, usage.ru_maxrss / 1024
 
 
 def run_all(discoc: Path, data: Path, scratch: Path, steps: int) -> dict[str, str]:
@@ -54,7 +54,9 @@ def run_all(discoc: Path, data: Path, scratch: Path, steps: int) -> dict[str, st
     }
     # Fills the cache of kernels.
     measure(discoc, "train", "quick", data, "--steps", 1, "--windows", 1, "--out", run, "--overwrite")
-    cells = {name: "{:.2f} s, {:.0f} MB".format(*measure(discoc, name, *words)) for name, words in commands.items()}
+    # The better of two runs, since the first may find the large files out of the page cache and the small ones in it.
+    runs = {name: min(measure(discoc, name, *words) for _ in range(2)) for name, words in commands.items()}
+    cells = {name: "{:.2f} s ({:.2f}), {:.0f} MB".format(*best) for name, best in runs.items()}
     log = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     log = [line for line in log if "data_wait_seconds" in line]
     waited = sum(line["data_wait_seconds"] for line in log[1:]) / (log[-1]["seconds"] - log[0]["seconds"])
@@ -63,7 +65,7 @@ def run_all(discoc: Path, data: Path, scratch: Path, steps: int) -> dict[str, st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--discoc", type=Path, default=Path("target/release/discoc"))
+    parser.add_argument("--discoc", type=lambda text: Path(text).resolve(), default="target/release/discoc")
     parser.add_argument("--folder", type=Path, help="where to put the data, which needs twice --gigabytes")
     parser.add_argument("--gigabytes", type=float, default=4)
     parser.add_argument("--files", type=int, default=2000)

@@ -12,11 +12,10 @@ const TERMS: usize = 4;
 /// Pieces in a unit of |x|. The last is centred on 5.64, where the normal distribution's tail is under 1e-8.
 const DENSITY: f64 = 5.5;
 
-pub static DEFINITIONS: LazyLock<String> = LazyLock::new(|| {
+pub static DEFINITIONS: LazyLock<[(&str, String); 3]> = LazyLock::new(|| {
     let tail = |a: f64| 0.5 * libm::erfc(a / SQRT_2);
     let slope = |a: f64| 0.5 - tail(a) + a * libm::exp(-0.5 * a * a) / TAU.sqrt();
-    let (tails, slopes) = (table(tail, 0.0), table(slope, 0.5));
-    format!("#define PIECE_DENSITY {DENSITY}f\n#define TAIL_PIECES {tails}\n#define SLOPE_PIECES {slopes}\n")
+    [("PIECE_DENSITY", float(DENSITY as f32)), ("TAIL_PIECES", table(tail, 0.0)), ("SLOPE_PIECES", table(slope, 0.5))]
 });
 
 /// Coefficients by power, then by piece. The last piece is the function's `limit`.

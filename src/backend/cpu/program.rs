@@ -1,6 +1,7 @@
 //! A plan's kernels, loaded and ready to run. This is the CPU's kernel boundary: all its `unsafe` is here.
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
@@ -116,16 +117,21 @@ pub fn peak_flops(isa: Isa) -> Result<f64> {
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
         let toolchain = toolchain(isa)?;
-        let units = plan.kernels.par_iter().map(|kernel| emit(plan, kernel, isa)).collect::<Vec<_>>();
-        if let Some((_, kernel)) = units.iter().zip(&plan.kernels).find(|(unit, _)| unit.scratch > MAX_SCRATCH) {
-            return Err(Error::Limit(format!("`{}` is too large: one tile of it needs over 1 GB", kernel.name)));
+        let mut units = vec![];
+        // A deep network repeats a few texts many times, so only the first of each is kept.
+        let mut numbers: HashMap<String, usize> = HashMap::new();
+        for kernel in &plan.kernels {
+            let (mut unit, next) = (emit(plan, kernel, isa), numbers.len());
+            if unit.scratch > MAX_SCRATCH {
+                return Err(Error::Limit(format!("`{}` is too large: one tile of it needs over 1 GB", kernel.name)));
+            }
+            units.push((*numbers.entry(std::mem::take(&mut unit.text)).or_insert(next), unit));
         }
-        let texts = units.iter().map(|unit| unit.text.as_str()).unique().collect_vec();
+        let texts = numbers.iter().sorted_by_key(|&(_, number)| number).map(|(text, _)| text).collect_vec();
         let files = texts.par_iter().with_max_len(1).map(|text| toolchain.library(text)).collect::<Result<Vec<_>>>()?;
         // SAFETY: each is a library of our own making, with no initialisers, and its checksum holds.
         let libraries = files.iter().map(|file| unsafe { Library::new(&file.path) });
         let libraries: Vec<Library> = libraries.try_collect().map_err(unloadable)?;
-        let by_text: std::collections::HashMap<_, _> = texts.iter().copied().zip(&libraries).collect();
 
         let len = |tensor: &Stored| tensor.shape.channels() * Isa::pitch(tensor);
         let ((offsets, workspace), mut steps, mut args) = (plan.pack(len), vec![], vec![]);
@@ -133,8 +139,8 @@ impl Program {
             Place::Workspace { .. } => Place::Workspace { offset: offsets[tensor] },
             other => other.clone(),
         };
-        for (unit, kernel) in units.iter().zip(&plan.kernels) {
-            let library = by_text[unit.text.as_str()];
+        for ((number, unit), kernel) in units.iter().zip(&plan.kernels) {
+            let library = &libraries[*number];
             // SAFETY: the templates define these symbols with these types.
             let (run, finish) = unsafe { (library.get::<Run>("run"), library.get::<Finish>("finish")) };
             let finish = if unit.partials > 0 { Some(*finish.map_err(unloadable)?) } else { None };
@@ -154,8 +160,8 @@ impl Program {
             args,
             forward_steps: plan.forward_kernels(),
             workspace,
-            partials: units.iter().map(|unit| unit.partials).max().unwrap_or(0),
-            scratch: units.iter().map(|unit| unit.scratch).max().unwrap_or(0),
+            partials: units.iter().map(|(_, unit)| unit.partials).max().unwrap_or(0),
+            scratch: units.iter().map(|(_, unit)| unit.scratch).max().unwrap_or(0),
             distinct: texts.len(),
             built: files.iter().filter(|file| file.is_new).count(),
             _libraries: libraries,

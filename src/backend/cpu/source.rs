@@ -115,8 +115,11 @@ impl Source<'_> {
     pub fn finish(mut self, template: &str, tasks: usize, scratch: usize) -> Unit {
         self.define("LANES", self.target.lanes());
         self.define("STREAMS", u8::from(self.streams()));
+        if self.target == Isa::Avx512 {
+            gelu::DEFINITIONS.iter().for_each(|(name, text)| self.define(name, text));
+        }
         let text = self.text(&["simd.h", "functions.h", "gelu.h"], template, self.plan.accumulates(self.kernel));
-        let text = if self.target == Isa::Avx512 { gelu::DEFINITIONS.clone() + &text } else { text };
+
         Unit { text, args: self.args.tensors, tasks, scratch, partials: 0 }
     }
 }
