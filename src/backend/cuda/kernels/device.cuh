@@ -1,7 +1,8 @@
 /* What all CUDA kernels share. A launch serves a whole batch: blockIdx.y is the sample. */
 
 #define INLINE static __device__ __forceinline__
-#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS)
+/* Left to choose how many blocks share a multiprocessor, the assembler spills registers to fit one more. */
+#define KERNEL extern "C" __global__ void __launch_bounds__(THREADS, 2)
 #define UNROLLED _Pragma("unroll")
 #define ROLLED _Pragma("unroll 1")
 

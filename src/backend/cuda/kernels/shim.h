@@ -5,7 +5,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(threads, blocks)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 /* A block's threads are fibres on one thread of the host. */
 #define __shared__ static __thread
