@@ -10,6 +10,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 
 import torch
@@ -66,9 +67,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         for prefix in [[], *(watched if sanitizer else [])]:
             print("under compute-sanitizer", prefix[2]) if prefix else print("on", args.device)
-            checks = [*operator_checks([*prefix, *run], Path(folder))]
-            checks += [] if args.no_cpu else training_checks([*prefix, *run], [args.discoc], Path(folder))
-            for name, figure, limit in checks:
+            training = [] if args.no_cpu else training_checks([*prefix, *run], [args.discoc], Path(folder))
+            for name, figure, limit in chain(operator_checks([*prefix, *run], Path(folder)), training):
                 print("ok  " if figure <= limit else "FAIL", f"{name}: {figure:.1e}, at most {limit:.0e}", flush=True)
                 failed |= not figure <= limit
     if not sanitizer:
