@@ -8,7 +8,7 @@ build: hdf5
 demo: build
 	$(DISCOC) simulate diffusion-reaction --out demo/reaction.hdf5
 	$(DISCOC) compile quick --like demo/reaction.hdf5
-	$(DISCOC) train quick demo/reaction.hdf5 --minutes 2.5 --out demo/model --overwrite
+	$(DISCOC) train quick demo/reaction.hdf5 --minutes 2.5 --horizon 4 --noise 0.003 --out demo/model --overwrite
 	$(DISCOC) eval demo/model demo/reaction.hdf5
 
 test: hdf5
