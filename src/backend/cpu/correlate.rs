@@ -48,7 +48,7 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     {
         return outer(source, conv, fine.shape, shape);
     }
-    let (tile_rows, weights) = (largest_divisor(outputs, SIDE), source.kernel.shape.len());
+    let tile_rows = largest_divisor(outputs, SIDE);
     // Splitting the input channels stages nothing twice.
     let tile_inputs = largest_divisor(inputs, if is_stencil { 27 } else { SIDE } / conv.taps());
     let work = tile_rows * tile_inputs * conv.taps() * shape.positions();
@@ -60,29 +60,29 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     let (template, spans, scratch) = if is_stencil {
         source.sizes(&[("COARSE_FRAMES", shape.frames())]);
         let tile = stencil::stencil_tile(&source, conv.axes, shape, tile_inputs, [1, 1]);
-        let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
-        (
-            "stencil_gradient.h",
-            shape.frames() * boxes,
-            stencil::define_boxes(&mut source, conv.axes, fine.shape, shape, tile_inputs, tile, [1, 1]),
-        )
+
+        let scratch = stencil::define_boxes(&mut source, conv.axes, fine.shape, shape, tile_inputs, tile, [1, 1]);
+        ("stencil_gradient.h", stencil::count_boxes(shape, tile), scratch)
     } else {
         let columns = even_parts(shape.positions(), SPAN, lanes);
         let scratch = product::define_columns(&mut source, conv, conv.axes, fine.shape, shape, tile_inputs, columns);
         ("product_gradient.h", shape.positions().div_ceil(columns), scratch)
     };
-    let parts = parts(weights, spans, work);
-    finish_in_parts(source, template, [tiles, parts], scratch)
+
+    finish_in_parts(source, template, [tiles, spans], work, scratch)
 }
 
-/// Into how many parts to divide so many spans of positions, if a tile of the weights takes so much `work`.
-fn parts(weights: usize, spans: usize, work: usize) -> usize {
-    let most = if weights <= FEW_WEIGHTS { MAX_PARTS } else { 1 };
-    1 << (work / (2 * TASK_WORK)).clamp(1, most.min(spans)).ilog2()
-}
-
+/// Divides the `spans` of positions into parts, if each of the `tiles` of weights takes enough `work`.
 /// With several parts, a task keeps its sums at the start of its scratch.
-fn finish_in_parts(mut source: Source, template: &str, [tiles, parts]: [usize; 2], scratch: usize) -> Unit {
+fn finish_in_parts(
+    mut source: Source,
+    template: &str,
+    [tiles, spans]: [usize; 2],
+    work: usize,
+    scratch: usize,
+) -> Unit {
+    let most = if source.kernel.shape.len() <= FEW_WEIGHTS { MAX_PARTS } else { 1 };
+    let parts = 1 << (work / (2 * TASK_WORK)).clamp(1, most.min(spans)).ilog2();
     let weights = if parts > 1 { source.kernel.shape.len() } else { 0 };
     source.sizes(&[("PARTS", parts), ("TILES", tiles)]);
     Unit { partials: parts * weights, ..source.finish(template, tiles * parts, scratch + weights.next_multiple_of(16)) }
@@ -106,9 +106,9 @@ fn outer(mut source: Source, conv: &Conv, fine: Shape, coarse: Shape) -> Unit {
     source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_VECTORS", block_vectors)]);
     let staged = product::define_columns(&mut source, conv, conv.axes, fine, coarse, tile_inputs, columns);
     let work = tile_rows * tile_inputs * conv.taps() * coarse.positions();
-    let parts = parts(source.kernel.shape.len(), coarse.positions().div_ceil(columns), work);
+    let spans = coarse.positions().div_ceil(columns);
     let tiles = conv.groups * (inputs / tile_inputs) * (outputs / tile_rows);
-    finish_in_parts(source, "outer_gradient.h", [tiles, parts], staged + columns * block_vectors * lanes)
+    finish_in_parts(source, "outer_gradient.h", [tiles, spans], work, staged + columns * block_vectors * lanes)
 }
 
 /// The cheapest block of accumulators, as rows by lines.

@@ -36,8 +36,7 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     source.unroll("Y_TAP_LOOP", windows[1].kernel <= 7);
     let is_light = source.place_result();
     source.unroll("RESULT_LOOP", is_light);
-    let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
-    let tasks = shape.frames() * conv.groups.div_ceil(groups) * boxes;
+    let tasks = conv.groups.div_ceil(groups) * count_boxes(shape, tile);
     source.finish_with_tallies("stencil.h", Tiling { tasks, channels: groups * outputs, frames: 1, scratch })
 }
 
@@ -62,6 +61,11 @@ pub fn stencil_tile(
         (1, rows_in(STAGED_IN_L1).saturating_sub(reach[1]).max(thin_halo).max(4 * reach[1]))
     };
     [even_parts(grid[0], most_z, 1), even_parts(grid[1], most_y, block_y).min(grid[1]), tile_x]
+}
+
+/// Through all frames.
+pub fn count_boxes(output: Shape, tile: [usize; 3]) -> usize {
+    output.frames() * (0..3).map(|axis| output.grid()[axis].div_ceil(tile[axis])).product::<usize>()
 }
 
 /// Defines what `box.h` needs to stage `channels` of `input` for a `tile` of `output`. Gives the scratch that it takes.

@@ -4,7 +4,7 @@ use itertools::iproduct;
 
 use super::emit::block_cost;
 use super::source::{Source, Tiling, Unit};
-use super::stencil::{WIDEST, define_boxes, stencil_tile};
+use super::stencil::{WIDEST, count_boxes, define_boxes, stencil_tile};
 use crate::backend::source::even_parts;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
@@ -52,9 +52,9 @@ pub fn emit(mut source: Source, conv: &Conv, windows: [ConvAxis; 3], input: Shap
     source.unroll("RESULT_LOOP", is_light);
     let per_point =
         outputs * vectors * lanes + inputs * windows[0].kernel * (windows[2].kernel * weight_pitch + band_pitch);
-    let boxes: usize = (0..3).map(|axis| shape.grid()[axis].div_ceil(tile[axis])).product();
+
     let tiling = Tiling {
-        tasks: shape.frames() * conv.groups * boxes,
+        tasks: conv.groups * count_boxes(shape, tile),
         channels: outputs,
         frames: 1,
         scratch: POINTS * per_point + staged,
@@ -91,8 +91,7 @@ pub fn emit_gradient(mut source: Source, conv: &Conv, input: Shape, coarse: Shap
     let staged = define_boxes(&mut source, conv.axes, input, coarse, 1, tile, [BAND, 1]);
     let (band_pitch, bands, blocks) =
         (define_band(&mut source, tile, conv.axes), tile_y.div_ceil(BAND), outputs.div_ceil(block_rows));
-    let spans = coarse.frames() * (0..3).map(|axis| grid[axis].div_ceil(tile[axis])).product::<usize>();
-    let parts = spans.min(super::correlate::MAX_PARTS);
+    let parts = count_boxes(coarse, tile).min(super::correlate::MAX_PARTS);
     source.sizes(&[
         ("BLOCK_ROWS", block_rows),
         ("PARTS", parts),
