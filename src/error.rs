@@ -31,6 +31,14 @@ pub enum Error {
     /// A GPU is missing, or has failed.
     #[error("{0}")]
     Device(String),
+    /// A training run's loss or predictions stopped being finite.
+    #[error("{}: {cause}. The last good model is kept here. Try a lower --rate", path.display())]
+    Diverged {
+        /// The run's folder.
+        path: PathBuf,
+        /// How it showed.
+        cause: String,
+    },
     /// The solver's state became NaN or infinite.
     #[error("the state of sample {sample} is not finite at t = {time}")]
     NotFinite {

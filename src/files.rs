@@ -1,12 +1,15 @@
-//! Writing files so that a crash or a full disk leaves the old one whole.
+//! Reading text, and writing files so that a crash or a full disk leaves the old one whole.
 
 use std::fs::File;
+use std::io::{Read, Write};
 use std::path::Path;
 
+use serde::de::DeserializeOwned;
 use tempfile::NamedTempFile;
 
 use crate::{Error, Result};
 
+pub const MAX_TEXT_BYTES: u64 = 256 << 10;
 const DRAFT_PREFIX: &str = ".discoc-";
 const DRAFT_SUFFIX: &str = ".part";
 
@@ -58,6 +61,40 @@ pub fn write_atomically(path: &Path, write: impl FnOnce(&mut File) -> Result<()>
     let mut draft = Draft::new(path)?;
     write(draft.file.as_file_mut())?;
     draft.publish()
+}
+
+pub fn save(path: &Path, content: impl AsRef<[u8]>) -> Result<()> {
+    write_atomically(path, |file| file.write_all(content.as_ref()).at(path))
+}
+
+/// The text of a file that a user wrote, in UTF-8 or, with a byte order mark, UTF-16. `kind` is what it should be.
+pub fn read_text(path: &Path, kind: &str) -> Result<String> {
+    let mut bytes = vec![];
+    File::open(path).and_then(|file| file.take(MAX_TEXT_BYTES + 1).read_to_end(&mut bytes)).at(path)?;
+    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+    match text.contains('\0') {
+        true => Err(Error::file(path, format!("this is not {kind}: it is not text"))),
+        false if bytes.len() as u64 > MAX_TEXT_BYTES => Err(too_long(path, kind)),
+        false => Ok(text.into()),
+    }
+}
+
+pub fn too_long(path: &Path, kind: &str) -> Error {
+    Error::file(path, format!("this is over {} KB, too long for {kind}", MAX_TEXT_BYTES >> 10))
+}
+
+/// Stored JSON, unless a newer discoc wrote it.
+pub fn versioned<T: DeserializeOwned>(text: &str, noun: &str, newest: u32) -> Result<T, String> {
+    #[derive(serde::Deserialize)]
+    struct Versioned {
+        version: u32,
+    }
+    let damaged = |fault| format!("the {noun}'s description is damaged: {fault}");
+    let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
+    if version > newest {
+        return Err(format!("the {noun} has format {version}, and this discoc reads up to {newest}: upgrade discoc"));
+    }
+    serde_json::from_str(text).map_err(damaged)
 }
 
 /// Removes what killed processes left unfinished in a folder that is now the caller's alone.

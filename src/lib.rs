@@ -30,8 +30,10 @@ mod files;
 mod graph;
 mod lang;
 mod model;
+mod report;
 mod solver;
 mod study;
+mod sweep;
 mod tensors;
 #[cfg(test)]
 mod testing;

@@ -11,7 +11,7 @@ use safetensors::tensor::{Metadata, TensorInfo};
 use serde::de::DeserializeOwned;
 
 use crate::backend::zeros;
-use crate::files::{Context, write_atomically};
+use crate::files::{self, Context, write_atomically};
 use crate::{Error, Result};
 
 /// The safetensors format's own limit.
@@ -56,11 +56,6 @@ pub fn write<'a>(
     })
 }
 
-#[derive(serde::Deserialize)]
-struct Versioned {
-    version: u32,
-}
-
 /// An open safetensors file. Tensors are read one at a time, so a model is never in memory twice.
 pub struct Reader<'a> {
     path: &'a Path,
@@ -97,15 +92,7 @@ impl<'a> Reader<'a> {
         let text = self.header.metadata().as_ref().and_then(|notes| notes.get(key));
         let text =
             text.ok_or_else(|| Error::file(self.path, format!("this safetensors file is not a discoc {noun}")))?;
-        let damaged = |fault| Error::file(self.path, format!("the {noun}'s description is damaged: {fault}"));
-        let Versioned { version } = serde_json::from_str(text).map_err(damaged)?;
-        if version > newest {
-            return Err(Error::file(
-                self.path,
-                format!("the {noun} has format {version}, and this discoc reads up to {newest}: upgrade discoc"),
-            ));
-        }
-        serde_json::from_str(text).map_err(damaged)
+        files::versioned(text, noun, newest).at(self.path)
     }
 
     pub fn names(&self) -> Vec<String> {

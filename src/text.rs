@@ -1,6 +1,7 @@
 //! Wording that messages share.
 
 use itertools::Itertools;
+use sha2::{Digest, Sha256};
 
 /// `1,234,567`.
 pub fn grouped(number: impl ToString) -> String {
@@ -47,8 +48,50 @@ pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).join("")
 }
 
+/// Sixteen hexadecimal digits that stand for a list of texts.
+pub fn digest(texts: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let add = |hash: Sha256, text: &str| hash.chain_update((text.len() as u64).to_le_bytes()).chain_update(text);
+    hex(&texts.into_iter().fold(Sha256::new(), |hash, text| add(hash, text.as_ref())).finalize()[..8])
+}
+
 /// Four significant figures at most: `0.05`, `1235`, `1e-8`.
 pub fn significant(value: f64) -> String {
     let rounded: f64 = format!("{value:.3e}").parse().unwrap_or(value);
     if rounded == 0.0 || (1e-3..1e6).contains(&rounded.abs()) { rounded.to_string() } else { format!("{rounded:e}") }
+}
+
+/// Three figures and a prefix: `102 MFLOP`.
+pub fn metric(amount: f64, unit: &str) -> String {
+    let step = ((amount.max(1.0).log10() / 3.0) as usize).min(5);
+    let scaled = amount / 1000f64.powi(step as i32);
+    let decimals = if step == 0 || scaled >= 100.0 { 0 } else { 1 + usize::from(scaled < 10.0) };
+    format!("{scaled:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P"][step])
+}
+
+/// An error, or a dash where none is defined.
+pub fn score(value: Option<f64>) -> String {
+    value.map_or("-".into(), |value| format!("{value:.2e}"))
+}
+
+/// `12 s`, `3.5 min`, `2.0 h` or `4.1 days`.
+pub fn duration(seconds: f64) -> String {
+    match seconds {
+        ..9.95 => format!("{seconds:.1} s"),
+        ..100.0 => format!("{seconds:.0} s"),
+        ..6e3 => format!("{:.1} min", seconds / 60.0),
+        ..2e5 => format!("{:.1} h", seconds / 3600.0),
+        _ => format!("{:.1} days", seconds / 86400.0),
+    }
+}
+
+/// At most `most` characters, with an ellipsis for the rest.
+pub fn shortened(text: &str, most: usize) -> String {
+    if text.chars().count() <= most { text.into() } else { text.chars().take(most - 1).chain(['…']).collect() }
+}
+
+/// A name that is safe on any file system and in any shell. Different texts keep different names.
+pub fn file_name(text: &str) -> String {
+    let is_plain = |c: char| c.is_ascii_alphanumeric() || "._=,+-".contains(c);
+    let plain: String = text.chars().take(96).map(|c| if is_plain(c) { c } else { '_' }).collect();
+    if plain == text { plain } else { format!("{plain}-{}", &digest([text])[..8]) }
 }

@@ -23,8 +23,8 @@ use crate::model::engine::{self, Inputs, prepare};
 use crate::model::scaling::Units;
 use crate::model::{Constant, Context, Example, Lowered, Model, Predictor, System, all_gradients};
 use crate::solver::all_finite;
-use crate::train::Recipe;
 use crate::train::learner::{Batch, Learner, State};
+use crate::train::{Ranks, Recipe};
 use crate::{Error, Result};
 
 /// Every job takes this many solver steps, so that timings do not depend on the random values.
@@ -207,7 +207,7 @@ impl Bench {
             let mut learner = Learner::new(&self.device, State::new(model, vec![predictor], &recipe)?, &recipe)?;
             let diverged =
                 || Error::Invalid("the loss is not finite on random values, so there is no update to time".into());
-            return self.milliseconds(|| learner.step(&batches, 1e-6)?.ok_or_else(diverged));
+            return self.milliseconds(|| learner.step(&batches, 1e-6, &Ranks::alone())?.ok_or_else(diverged));
         }
         let mut rollout = predictor.rollout(&model)?;
         self.milliseconds(|| {

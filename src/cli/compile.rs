@@ -1,7 +1,7 @@
 //! `discoc compile`.
 
 use std::fmt::Write as _;
-use std::io::Write as _;
+
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -10,14 +10,14 @@ use serde_json::json;
 
 use super::Report;
 use super::options::{Common, Shape};
-use super::print::{metric, notice, table};
+use super::print::{notice, table};
 use super::target::{self, Built, Target};
-use crate::files::{Context, write_atomically};
+use crate::files;
 use crate::graph::weights::{Depends, Layout};
 use crate::graph::{Differentiate, describe};
 use crate::lang::{Discovery, OperatorNetwork, Settings};
 use crate::model::{Lowered, Part, all_gradients};
-use crate::text::{count, grouped};
+use crate::text::{count, grouped, metric};
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -141,7 +141,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     if let Some(folder) = &args.out {
         for (name, content) in &files {
             let path = folder.join(name);
-            write_atomically(&path, |file| file.write_all(content.as_bytes()).at(&path))?;
+            files::save(&path, content)?;
         }
         _ = writeln!(text, "wrote {} in {}", count(files.len(), "file"), folder.display());
     } else if !files.is_empty() {

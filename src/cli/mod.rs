@@ -12,6 +12,7 @@ mod options;
 mod predict;
 mod print;
 mod simulate;
+mod sweep;
 mod target;
 mod train;
 
@@ -57,6 +58,8 @@ enum Command {
     Train(Box<train::Args>),
     /// Score a model's rollouts on trajectories that it has not trained on
     Eval(eval::Args),
+    /// Train a spec with several values of its parameters or settings, and compare the results
+    Sweep(Box<sweep::Args>),
 }
 
 /// What a command has to say, for people and for programs.
@@ -83,7 +86,11 @@ pub fn main() -> ExitCode {
         }
     };
     let mut stdout = std::io::stdout().lock();
-    let printed = if common.json { writeln!(stdout, "{:#}", report.json) } else { write!(stdout, "{}", report.text) };
+    let printed = if common.json && !report.json.is_null() {
+        writeln!(stdout, "{:#}", report.json)
+    } else {
+        write!(stdout, "{}", report.text)
+    };
     match printed.and_then(|()| stdout.flush()) {
         Err(fault) if fault.kind() != std::io::ErrorKind::BrokenPipe => {
             print::error(&Error::file("standard output", fault));
@@ -106,5 +113,6 @@ fn run(command: Command, common: &Common) -> Result<Report> {
         Command::Convert(args) => convert::run(args),
         Command::Train(args) => train::run(*args, common),
         Command::Eval(args) => eval::run(args, common),
+        Command::Sweep(args) => sweep::run(*args, common),
     }
 }

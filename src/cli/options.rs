@@ -6,12 +6,13 @@ use itertools::Itertools;
 
 use super::print;
 use crate::backend::Device;
-use crate::backend::cuda::Gpu;
+use crate::backend::cuda::{Choice, Gpu};
 use crate::data::corpus::{self, Set};
 use crate::data::{Grid, Precedent, Reading};
 use crate::domain::{Boundary, Domain};
 use crate::lang::Spec;
 use crate::model::{Model, System};
+use crate::study::evaluate::HORIZONS;
 use crate::{Error, Result};
 
 #[derive(clap::Args)]
@@ -40,19 +41,19 @@ pub struct Common {
 #[derive(Clone, Copy)]
 enum DeviceName {
     Cpu,
-    Cuda(usize),
+    Cuda(Option<usize>),
     Emulated,
 }
 
 fn device(text: &str) -> Result<DeviceName, &'static str> {
     match &*text.to_lowercase() {
         "cpu" => Ok(DeviceName::Cpu),
-        "cuda" => Ok(DeviceName::Cuda(0)),
+        "cuda" => Ok(DeviceName::Cuda(None)),
         "cuda-emulated" => Ok(DeviceName::Emulated),
         other => other
             .strip_prefix("cuda:")
             .and_then(|number| number.parse().ok())
-            .map(DeviceName::Cuda)
+            .map(|number| DeviceName::Cuda(Some(number)))
             .ok_or("use cpu, cuda, cuda:N or cuda-emulated"),
     }
 }
@@ -72,8 +73,15 @@ impl Common {
     }
 
     pub fn device(&self) -> Result<Device> {
+        self.device_of_rank(0)
+    }
+
+    /// Unless one is named, the ranks on a machine take its GPUs in turn.
+    pub fn device_of_rank(&self, local: usize) -> Result<Device> {
         match self.device {
-            DeviceName::Cuda(number) => Gpu::open(number, self.tf32).map(Device::Cuda),
+            DeviceName::Cuda(number) => {
+                Gpu::open(number.map_or(Choice::InTurn(local), Choice::Number), self.tf32).map(Device::Cuda)
+            }
             _ if self.tf32 => Err(Error::Invalid("--tf32 needs --device cuda".into())),
             DeviceName::Cpu => Ok(Device::Cpu),
             DeviceName::Emulated => Gpu::emulated().map(Device::Cuda),
@@ -138,6 +146,23 @@ pub struct Data {
 impl Data {
     pub fn open(&self) -> Result<Vec<Set>> {
         open(&self.paths, &self.reading, &[])
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Horizons {
+    /// How many frames ahead to score
+    #[arg(long, value_delimiter = ',', default_values_t = HORIZONS, value_name = "N")]
+    horizons: Vec<usize>,
+}
+
+impl Horizons {
+    pub fn rising(&self) -> Vec<usize> {
+        self.horizons.iter().map(|&ahead| ahead.max(1)).sorted().dedup().collect()
+    }
+
+    pub fn with_first(&self) -> Vec<usize> {
+        [1].into_iter().chain(self.rising()).dedup().collect()
     }
 }
 

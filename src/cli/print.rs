@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::io::{IsTerminal, Write};
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use annotate_snippets::Renderer;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -15,8 +16,17 @@ pub fn aside(line: impl Display) {
     _ = writeln!(std::io::stderr(), "{line}");
 }
 
+static IS_SILENT: AtomicBool = AtomicBool::new(false);
+
+/// For a process whose notices another one gives too.
+pub fn silence_notices() {
+    IS_SILENT.store(true, Ordering::Relaxed);
+}
+
 pub fn notice(message: impl Display) {
-    aside(format!("note: {message}"));
+    if !IS_SILENT.load(Ordering::Relaxed) {
+        aside(format!("note: {message}"));
+    }
 }
 
 /// The first few of what may be one for each of thousands of files.
@@ -28,8 +38,12 @@ pub fn notices(messages: &[String]) {
     }
 }
 
+pub fn is_terminal() -> bool {
+    std::io::stderr().is_terminal()
+}
+
 pub fn error(fault: &Error) {
-    let in_colour = std::io::stderr().is_terminal() && std::env::var_os("NO_COLOR").is_none();
+    let in_colour = is_terminal() && std::env::var_os("NO_COLOR").is_none();
     match fault {
         Error::Spec(faults) => aside(faults.render(&if in_colour { Renderer::styled() } else { Renderer::plain() })),
         _ => aside(format!("error: {fault}")),
@@ -60,22 +74,9 @@ pub fn table(titles: &[impl AsRef<str>], rows: impl IntoIterator<Item = Vec<Stri
     rows.iter().map(line).collect()
 }
 
-/// Three figures and a prefix: `102 MFLOP`.
-pub fn metric(amount: f64, unit: &str) -> String {
-    let step = ((amount.max(1.0).log10() / 3.0) as usize).min(5);
-    let scaled = amount / 1000f64.powi(step as i32);
-    let decimals = if step == 0 || scaled >= 100.0 { 0 } else { 1 + usize::from(scaled < 10.0) };
-    format!("{scaled:.decimals$} {}{unit}", ["", "k", "M", "G", "T", "P"][step])
-}
-
 pub fn steps(steps: Steps) -> String {
     format!(
         "solver steps: {} taken, {} rejected, {} forced through above tolerance\n",
         steps.taken, steps.rejected, steps.forced
     )
-}
-
-/// An error, or a dash where none is defined.
-pub fn score(value: Option<f64>) -> String {
-    value.map_or("-".into(), |value| format!("{value:.2e}"))
 }

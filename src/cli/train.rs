@@ -2,16 +2,16 @@
 
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use itertools::Itertools;
 use serde_json::json;
 
 use super::options::{Common, Data};
 use super::{Report, print};
-use crate::text::{count, grouped};
-use crate::train::{Event, Existing, Flags, Request, Summary, train};
-use crate::{Error, Result};
+use crate::text::{self, count, grouped};
+use crate::train::{Event, Existing, Flags, Ranks, Request, Summary, train};
+use crate::{Error, Result, report};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -29,26 +29,39 @@ pub struct Args {
     /// Replace the run in --out
     #[arg(long, conflicts_with = "resume")]
     overwrite: bool,
+    /// Also write a page with curves, rollouts and the discovered operators
+    #[arg(long, value_name = "FILE.html", value_parser = report::html_path)]
+    report: Option<PathBuf>,
+    /// Under mpirun or srun, end the job if a rank waits this long for the others
+    #[arg(long, value_name = "SECONDS", default_value_t = 1800, value_parser = clap::value_parser!(u32).range(1..))]
+    rank_timeout: u32,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
     data: Data,
 }
 
-static STOP: AtomicBool = AtomicBool::new(false);
+pub static STOP: AtomicBool = AtomicBool::new(false);
 
 /// The first Ctrl-C asks for a checkpoint. The second does not wait for it.
-pub fn stop_on_signal() -> Result<&'static AtomicBool> {
+pub fn stop_on_signal() -> Result<()> {
     let on_signal = || {
         if STOP.swap(true, Ordering::Relaxed) {
             std::process::exit(130)
         }
     };
-    ctrlc::set_handler(on_signal).map_err(|fault| Error::Limit(format!("cannot watch for Ctrl-C: {fault}")))?;
-    Ok(&STOP)
+    ctrlc::set_handler(on_signal).map_err(|fault| Error::Limit(format!("cannot watch for Ctrl-C: {fault}")))
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
+    let ranks = Ranks::join(Duration::from_secs(args.rank_timeout.into()), print::notice)?;
+    if !ranks.is_first() {
+        print::silence_notices();
+    }
+    run_as_rank(&args, common, &ranks).inspect_err(|fault| ranks.abandon(|| print::error(fault)))
+}
+
+fn run_as_rank(args: &Args, common: &Common, ranks: &Ranks) -> Result<Report> {
     let existing = match (args.resume, args.overwrite) {
         (true, _) => Existing::Resume,
         (_, true) => Existing::Overwrite,
@@ -56,10 +69,13 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     };
     crate::train::Recipe::default().with_flags(&args.flags)?;
     let (began, spec, sets) = (Instant::now(), common.spec(&args.spec)?, args.data.open()?);
-    let (from, device, stop) = (args.from.as_deref(), &common.device()?, stop_on_signal()?);
+    let (from, device, stop) = (args.from.as_deref(), &common.device_of_rank(ranks.local)?, &STOP);
+    stop_on_signal()?;
     let request = Request {
         device,
+        ranks,
         spec,
+        sets: &sets,
         flags: &args.flags,
         reading: &args.data.reading,
         seed: common.seed,
@@ -69,12 +85,18 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         began,
         stop,
     };
-    let summary = train(&request, sets, &mut shown())?;
+    let on_event: &mut dyn FnMut(Event) = if ranks.is_first() { &mut shown() } else { &mut drop };
+    let Some(summary) = train(&request, on_event)? else { return Ok(Report::new(String::new(), json!(null))) };
     if summary.interrupted {
         let saved = format!("stopped and saved after step {}: add --resume to continue", grouped(summary.steps));
         return Err(Error::file(&args.out, saved));
     }
-    Ok(Report::new(describe(&summary, &args), json!(summary)))
+    let mut text = describe(&summary, args);
+    if let Some(path) = &args.report {
+        report::of_run(device, &args.out, &sets)?.save(path)?;
+        text += &format!("wrote {}\n", path.display());
+    }
+    Ok(Report::new(text, json!(summary)))
 }
 
 /// A progress bar on a terminal, and otherwise a line for each validation.
@@ -98,7 +120,7 @@ pub fn shown() -> impl FnMut(Event) {
                 print::aside(format!(
                     "step {}: loss {}, validation NRMSE {nrmse:.2e}",
                     grouped(step),
-                    print::score(smooth_loss)
+                    text::score(smooth_loss)
                 ));
             }
         }
@@ -110,7 +132,7 @@ fn describe(summary: &Summary, args: &Args) -> String {
     let skipped = if skipped > 0 { format!(", {skipped} of them skipped") } else { String::new() };
     let rows = summary.systems.iter().map(|system| {
         let (grid, split) = (system.grid.iter().join("x"), system.trajectories.iter().join("/"));
-        vec![system.system.clone(), grid, split, print::score(system.nrmse), print::score(system.persistence)]
+        vec![system.system.clone(), grid, split, text::score(system.nrmse), text::score(system.persistence)]
     });
     format!(
         "trained {} for {}{skipped}, in {seconds:.0} s\nthe best model, of step {}, is in {}: validation NRMSE {}\n{}",
@@ -118,7 +140,7 @@ fn describe(summary: &Summary, args: &Args) -> String {
         count(steps as usize, "step"),
         grouped(best_step),
         args.out.display(),
-        print::score(summary.valid_nrmse),
+        text::score(summary.valid_nrmse),
         print::table(&["system", "grid", ">train/valid/test", ">test NRMSE at t+1", ">last frame repeated"], rows)
     )
 }

@@ -1,5 +1,6 @@
 //! Flips, transposes and shifts of a window of frames, with the components of vectors and tensors following.
 
+use std::fmt;
 use std::str::FromStr;
 
 use itertools::{Itertools, iproduct};
@@ -23,7 +24,7 @@ impl FromStr for Axes {
 
     fn from_str(text: &str) -> Result<Axes, String> {
         let mut axes = Axes::NONE;
-        for word in text.split(',').map(str::trim) {
+        for word in text.trim_matches(['[', ']']).split(',').map(str::trim) {
             match (word, word.parse::<usize>()) {
                 ("all" | "space" | "true", _) => axes = Axes([true; 3]),
                 ("none" | "false" | "", _) => {}
@@ -32,6 +33,16 @@ impl FromStr for Axes {
             }
         }
         Ok(axes)
+    }
+}
+
+impl fmt::Display for Axes {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 {
+            [true, true, true] => f.write_str("all"),
+            [false, false, false] => f.write_str("none"),
+            chosen => f.write_str(&chosen.into_iter().positions(|is_chosen| is_chosen).join(",")),
+        }
     }
 }
 

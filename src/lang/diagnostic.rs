@@ -54,6 +54,11 @@ impl Diagnostics {
         self.list.iter().all(|fault| fault.grid.is_some())
     }
 
+    /// The first fault, in one line.
+    pub(crate) fn brief(&self) -> String {
+        self.list.iter().take(1).map(|fault| format!("{} ({})", fault.message, fault.hint)).join("")
+    }
+
     pub(crate) fn to_json(&self) -> Vec<serde_json::Value> {
         let entry = |fault: &Diagnostic| {
             let file = &self.files[fault.span.file];

@@ -1,7 +1,7 @@
 //! A parsed spec and the values given to its parameters.
 
 use std::collections::BTreeMap;
-use std::io::Read;
+
 use std::path::Path;
 use std::sync::Arc;
 
@@ -13,11 +13,10 @@ use super::modules::{Finder, Modules, SourceFile};
 use super::syntax::{Expr, Span};
 use super::{advice, parse};
 use crate::domain::{Boundary, Domain};
-use crate::files::Context;
+use crate::files;
 use crate::text::suggest;
 use crate::{Error, Result};
 
-const MAX_FILE_BYTES: u64 = 256 << 10;
 const SHIPPED: [(&str, &str); 3] = [
     ("disco", include_str!("../../operators/disco.disco")),
     ("heat", include_str!("../../operators/heat.disco")),
@@ -72,8 +71,8 @@ pub struct StoredSpec {
 impl Spec {
     /// Parses `text`, which messages call `name`. It may `use` the standard library, but no files.
     pub fn parse(name: &str, text: &str) -> Result<Spec> {
-        if text.len() as u64 > MAX_FILE_BYTES {
-            return Err(too_long(Path::new(name)));
+        if text.len() as u64 > files::MAX_TEXT_BYTES {
+            return Err(files::too_long(Path::new(name), "a spec"));
         }
         Spec::new(
             SourceFile::new(name, text),
@@ -158,11 +157,9 @@ impl Spec {
         Spec { is_training: true, ..self.clone() }
     }
 
-    /// Whether the user's own files are the same text, wherever they lie.
-    pub(crate) fn has_text_of(&self, other: &Spec) -> bool {
-        let [own, other] =
-            [self, other].map(|spec| spec.modules.files.iter().filter(|file| !file.is_library).map(|file| &file.text));
-        own.eq(other)
+    /// Of the text of the user's own files, wherever they lie.
+    pub(crate) fn digest(&self) -> String {
+        crate::text::digest(self.modules.files.iter().filter(|file| !file.is_library).map(|file| &file.text))
     }
 
     /// Each parameter that was given a value, and that value's text.
@@ -176,6 +173,11 @@ impl Spec {
 
     pub(crate) fn parameters(&self) -> impl Iterator<Item = &str> + Clone {
         self.modules.globals.iter().filter(|global| global.is_param).map(|global| &*global.name.text)
+    }
+
+    /// Each parameter with the value that it comes to, whether given or not.
+    pub(crate) fn parameter_values(&self, domain: &Domain) -> Result<Vec<(String, String)>> {
+        eval::parameter_values(self, domain).map_err(|faults| self.error(faults))
     }
 
     pub(super) fn error(&self, faults: Vec<Diagnostic>) -> Error {
@@ -240,17 +242,6 @@ impl Spec {
     }
 }
 
-fn too_long(path: &Path) -> Error {
-    Error::file(path, format!("this is over {} KB, too long for a spec", MAX_FILE_BYTES >> 10))
-}
-
 fn read(path: &Path) -> Result<SourceFile> {
-    let mut bytes = vec![];
-    std::fs::File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).at(path)?;
-    let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
-    match text.contains('\0') {
-        true => Err(Error::file(path, "this is not a spec: it is not text")),
-        false if bytes.len() as u64 > MAX_FILE_BYTES => Err(too_long(path)),
-        false => Ok(SourceFile::new(path.to_string_lossy(), &text)),
-    }
+    Ok(SourceFile::new(path.to_string_lossy(), &files::read_text(path, "a spec")?))
 }

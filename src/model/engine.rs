@@ -24,7 +24,6 @@ pub trait Session {
     fn advance(&mut self, states: &mut [Vec<f32>]) -> Result<Vec<Outcome>>;
 
     /// End to end.
-    #[cfg(test)]
     fn thetas(&self) -> Result<Vec<f32>>;
 }
 

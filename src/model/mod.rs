@@ -98,6 +98,10 @@ impl Model {
         Ok(Model { spec, ..self })
     }
 
+    pub fn checksum(&self) -> u32 {
+        self.weights.values().fold(0, |sum, tensor| crc32c::crc32c_append(sum, bytemuck::cast_slice(&tensor.values)))
+    }
+
     /// The values of a weight that a network declares.
     fn values(&self, key: &str, weight: &Weight) -> Result<&[f32]> {
         let misfit = |found: String| {

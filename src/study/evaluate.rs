@@ -3,7 +3,7 @@
 use super::matching::Match;
 use super::score::{Record, Scorer, Scores, Theta, View, Window, records, windows};
 use crate::backend::Device;
-use crate::data::corpus::Set;
+use crate::data::corpus::{Set, Trajectory};
 use crate::data::splits::{self, Split};
 use crate::model::{Model, Predictor};
 use crate::train::Recipe;
@@ -21,24 +21,42 @@ pub enum Choice {
     All,
 }
 
+impl Choice {
+    /// The least seen first.
+    pub const ANY: [Choice; 3] = [Choice::Test, Choice::Valid, Choice::All];
+
+    pub fn noun(self) -> &'static str {
+        match self {
+            Choice::Test => "test trajectory",
+            Choice::Valid => "validation trajectory",
+            Choice::All => "trajectory",
+        }
+    }
+}
+
 pub struct Evaluation<'a> {
-    model: &'a Model,
-    view: View<'a>,
-    predictor: Predictor,
+    pub model: &'a Model,
+    pub matched: &'a Match<'a>,
+    pub view: View<'a>,
+    pub predictor: Predictor,
+    pub choice: Choice,
+    /// The most windows that a score may be taken on.
+    pub most: usize,
     pub windows: Vec<Window>,
-    pub trajectories: usize,
+    pub trajectories: Vec<Trajectory>,
     /// Of those, the ones that the model trained on.
     pub trained_on: usize,
 }
 
 impl<'a> Evaluation<'a> {
+    /// On the first of `choices` that has any trajectories.
     /// Without `most`, it takes as many windows as training did, and so gives the same figures.
     pub fn new(
         device: &Device,
         model: &'a Model,
         matched: &'a Match,
         set: &'a Set,
-        choice: Choice,
+        choices: &[Choice],
         most: Option<usize>,
     ) -> Result<Evaluation<'a>> {
         let history = model.history.as_ref();
@@ -49,30 +67,40 @@ impl<'a> Evaluation<'a> {
             Record::LeftOut => is_asked_for.then_some(Split::Test),
             Record::Unseen => Some(given.as_ref().map_or(Split::Test, |given| given[index])),
         };
-        let is_chosen = |(_, index): &(_, usize)| match choice {
+        let has = |choice: Choice, index: usize| match choice {
             Choice::All => true,
-            Choice::Valid => split(*index) == Some(Split::Valid),
-            Choice::Test => split(*index) == Some(Split::Test),
+            Choice::Valid => split(index) == Some(Split::Valid),
+            Choice::Test => split(index) == Some(Split::Test),
         };
-        let (trajectories, places): (Vec<_>, Vec<_>) = set.trajectories().zip(0..).filter(is_chosen).unzip();
-        if trajectories.is_empty() {
+        let Some(&choice) = choices.iter().find(|&&choice| (0..records.len()).any(|index| has(choice, index))) else {
             return Err(Error::file(
                 set.files[0].path(),
                 "none of its trajectories is in this split: to score them all, add --split all",
             ));
-        }
+        };
+        let (trajectories, places): (Vec<_>, Vec<_>) =
+            set.trajectories().zip(0..).filter(|&(_, index)| has(choice, index)).unzip();
         let (view, predictor) =
             (matched.view(set), Predictor::new(device, &model.spec, matched.system, &set.description().grid())?);
         view.require_frames(predictor.context, 1)?;
         let most = most.unwrap_or(history.map_or(Recipe::default().windows, |history| history.settings.windows));
         Ok(Evaluation {
             windows: windows(view, &trajectories, predictor.context, most),
-            trajectories: trajectories.len(),
+            trajectories,
             trained_on: places.iter().filter(|&&place| records[place] == Record::Used(Split::Train)).count(),
             model,
+            matched,
             view,
             predictor,
+            choice,
+            most,
         })
+    }
+
+    /// The data's name for each of the system's fields.
+    pub fn field_names(&self) -> Vec<String> {
+        let names = self.view.set.description().fields();
+        self.view.fields.iter().map(|&field| names[field].clone()).collect()
     }
 
     pub fn score(&self, horizons: &[usize], theta: Theta, on_done: impl Fn(usize)) -> Result<Scores> {

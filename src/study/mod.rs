@@ -1,7 +1,11 @@
-//! Models put to work on data: matching them, predicting and scoring. Knows no kernels.
+//! Models put to work on data: matching them, predicting, scoring and probing. Knows no kernels.
 
+pub mod embedding;
 pub mod evaluate;
 pub mod forecast;
 pub mod matching;
 pub mod metrics;
+pub mod operators;
 pub mod score;
+pub mod shifts;
+pub mod showcase;

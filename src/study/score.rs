@@ -1,5 +1,8 @@
 //! Scores rollouts against the frames that they predict.
 
+use std::collections::BTreeMap;
+use std::time::Instant;
+
 use itertools::{Itertools, izip};
 
 use super::metrics::{Mean, nrmse, vrmse};
@@ -108,6 +111,19 @@ pub struct FieldScore {
     pub persistence: Mean,
 }
 
+pub type Metric = fn(&FieldScore) -> Mean;
+pub const METRICS: [(&str, Metric); 3] =
+    [("nrmse", |field| field.nrmse), ("vrmse", |field| field.vrmse), ("persistence", |field| field.persistence)];
+
+/// A metric at each horizon. Rows of one horizon, from several systems, are averaged.
+pub fn by_horizon<'a>(
+    rows: impl IntoIterator<Item = &'a Horizon>,
+    value: impl Fn(&Horizon) -> Option<f64>,
+) -> BTreeMap<usize, Option<f64>> {
+    let grouped = rows.into_iter().map(|row| (row.ahead, value(row))).into_group_map();
+    grouped.into_iter().map(|(ahead, values)| (ahead, Mean::of(values))).collect()
+}
+
 pub struct Horizon {
     pub ahead: usize,
     pub windows: usize,
@@ -127,6 +143,8 @@ pub struct Scores {
     pub frames: usize,
     /// Rollouts that stopped being finite. Their errors from then on are infinite.
     pub diverged: usize,
+    /// Spent on predicting the frames.
+    pub seconds: f64,
 }
 
 pub struct Scorer<'a> {
@@ -141,7 +159,8 @@ impl Scorer<'_> {
     pub fn score(&self, windows: &[Window], horizons: &[usize], on_done: impl Fn(usize)) -> Result<Scores> {
         let fields = vec![FieldScore::default(); self.predictor.domain.fields];
         let rows = horizons.iter().map(|&ahead| Horizon { ahead, windows: 0, fields: fields.clone() });
-        let mut scores = Scores { horizons: rows.collect(), steps: Steps::default(), frames: 0, diverged: 0 };
+        let mut scores =
+            Scores { horizons: rows.collect(), steps: Steps::default(), frames: 0, diverged: 0, seconds: 0.0 };
         let available = |window: &Window| self.view.frames(window.trajectory) - self.predictor.context - window.start;
         let length = |window: &Window| horizons.iter().copied().rfind(|&ahead| ahead <= available(window)).unwrap_or(0);
         let mut rollout = self.predictor.rollout(self.model)?;
@@ -193,7 +212,9 @@ impl Scorer<'_> {
             rollout.take_theta_of(batch.iter().map(|window| frames(self.donor(window, all)?)).try_collect()?)?;
         }
         for ahead in 1..=length {
+            let began = Instant::now();
             let (frames, outcomes) = rollout.advance()?;
+            scores.seconds += began.elapsed().as_secs_f64();
             scores.frames += frames.len();
             scores.steps = outcomes.iter().flatten().copied().chain([scores.steps]).sum();
             scores.diverged += outcomes.iter().filter(|outcome| outcome.is_err() && ahead == length).count();

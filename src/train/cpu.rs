@@ -3,9 +3,9 @@
 use itertools::Itertools;
 use rayon::prelude::*;
 
-use super::Recipe;
 use super::learner::{Batch, State, Trainer};
 use super::optimizer::{CHUNK, Update};
+use super::{Ranks, Recipe};
 use crate::Result;
 use crate::backend::zeros;
 use crate::model::cpu::Backprop;
@@ -44,6 +44,10 @@ impl Trainer for Lanes {
         let each = self.gradients.par_iter_mut().with_max_len(1).enumerate();
         let each: Vec<_> = each.map(|(lane, sums)| task.accumulate(&weights, share(lane), sums, threaded)).collect();
         each.into_iter().flatten_ok().collect()
+    }
+
+    fn pool(&mut self, ranks: &Ranks) -> Result<()> {
+        self.sum_of_squares().map(|_| ranks.sum(&mut self.gradients[0]))
     }
 
     /// On the way, it moves all lanes into the first.

@@ -3,12 +3,12 @@
 use bytemuck::Zeroable;
 use itertools::Itertools;
 
-use super::Recipe;
 use super::learner::{Batch, State, Trainer};
 use super::optimizer::Update;
+use super::{Ranks, Recipe};
 use crate::Result;
 use crate::backend::cuda::library::TrainingKernels;
-use crate::backend::cuda::{Command, Gpu, Rows};
+use crate::backend::cuda::{Command, Gpu, Nccl, Rows};
 use crate::graph::weights::Weight;
 use crate::model::cuda::Backprop;
 use crate::model::{Part, Predictor};
@@ -24,6 +24,7 @@ pub struct Resident {
     moments: Vec<Rows>,
     updates: Rows,
     optimize: [Command; 1],
+    nccl: Option<Nccl>,
 }
 
 impl Resident {
@@ -57,13 +58,27 @@ impl Resident {
             gpu.constant(&vec![Update::zeroed(); optimizer.slots.len()])?,
         );
         let optimize = [kernels.optimize([&weights, &gradient], &moments, &slots, &updates)?];
-        Ok(Resident { gpu: gpu.clone(), kernels, tasks, weights, gradient, moments, updates, optimize })
+        Ok(Resident { gpu: gpu.clone(), kernels, tasks, weights, gradient, moments, updates, optimize, nccl: None })
     }
 }
 
 impl Trainer for Resident {
     fn accumulate(&mut self, _: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>> {
         self.tasks[batch.task].accumulate(&batch.examples)
+    }
+
+    fn pool(&mut self, ranks: &Ranks) -> Result<()> {
+        if self.nccl.is_none() {
+            ranks.watching(|| {
+                Nccl::join(&self.gpu, ranks.own, ranks.count, |id| ranks.broadcast(id)).map(|nccl| self.nccl = nccl)
+            })?;
+        }
+        if let Some(nccl) = &self.nccl {
+            return ranks.watching(|| nccl.sum(&self.gradient));
+        }
+        let mut emulated = self.gradient.download()?;
+        ranks.sum(&mut emulated);
+        self.gradient.upload([&emulated[..]])
     }
 
     fn sum_of_squares(&mut self) -> Result<f64> {

@@ -47,14 +47,15 @@ pub struct Folder {
 }
 
 impl Folder {
-    pub fn claim(path: &Path, existing: Existing) -> Result<Folder> {
+    /// None if another process has it.
+    pub fn claim(path: &Path, existing: Existing) -> Result<Option<Folder>> {
         if path.is_file() {
             return Err(Error::file(path, "this is a file, but a run needs a folder: give --out another name"));
         }
         let lock = std::fs::create_dir_all(path).and_then(|()| File::create(path.join(".lock"))).at(path)?;
         // Some cluster file systems have no locks, which is no reason not to train.
         if let Err(TryLockError::WouldBlock) = lock.try_lock() {
-            return Err(Error::file(path, "another discoc is training in this folder"));
+            return Ok(None);
         }
         match ([BEST, LATEST].map(|name| path.join(name).exists()), existing) {
             ([true, _] | [_, true], Existing::Refuse) => Err(Error::file(
@@ -64,7 +65,7 @@ impl Folder {
             ([true, false], Existing::Resume) => {
                 Err(Error::file(path, format!("this run has lost its {LATEST}: start a new one from it with --from")))
             }
-            _ => files::remove_drafts(path).map(|()| Folder { path: path.into(), _lock: lock }),
+            _ => files::remove_drafts(path).map(|()| Some(Folder { path: path.into(), _lock: lock })),
         }
     }
 
@@ -86,30 +87,30 @@ impl Folder {
         model.save_with(&path, moments, Notes::from([(KEY.into(), serde_json::to_string(&state).at(&path)?)]))
     }
 
-    /// None if the run ended before it had saved anything.
-    pub fn latest(&self) -> Result<Option<(Model, State)>> {
-        let path = self.path.join(LATEST);
-        let read =
-            || Ok((Model::load(&path)?, Reader::open(&path, "a checkpoint")?.versioned(KEY, "checkpoint", VERSION)?));
-        path.exists().then(read).transpose()
-    }
-
-    pub fn restore(&self, optimizer: &mut Optimizer, state: &State) -> Result<()> {
-        let (path, len) = (self.path.join(LATEST), optimizer.len());
-        let mut reader = Reader::open(&path, "a checkpoint")?;
-        for (name, moment) in MOMENTS.into_iter().zip(&mut optimizer.moments) {
-            *moment = reader.require(name)?.values;
-        }
-        if optimizer.moments.iter().any(|moment| moment.len() != len) || state.updates.len() != optimizer.slots.len() {
-            return Err(Error::file(&path, "the optimizer's state does not fit the model"));
-        }
-        optimizer.slots.iter_mut().zip_eq(&state.updates).for_each(|(slot, updates)| slot.updates = *updates);
-        Ok(())
-    }
-
     /// The score of the best model, which may be newer than the checkpoint.
     pub fn best_score(&self) -> Result<Option<f64>> {
         let path = self.path.join(BEST);
         Ok(path.exists().then(|| Model::load(&path)).transpose()?.and_then(|best| best.history?.validation))
     }
+}
+
+/// None if the run ended before it had saved anything.
+pub fn latest(folder: &Path) -> Result<Option<(Model, State)>> {
+    let path = folder.join(LATEST);
+    let read =
+        || Ok((Model::load(&path)?, Reader::open(&path, "a checkpoint")?.versioned(KEY, "checkpoint", VERSION)?));
+    path.exists().then(read).transpose()
+}
+
+pub fn restore(folder: &Path, optimizer: &mut Optimizer, state: &State) -> Result<()> {
+    let (path, len) = (folder.join(LATEST), optimizer.len());
+    let mut reader = Reader::open(&path, "a checkpoint")?;
+    for (name, moment) in MOMENTS.into_iter().zip(&mut optimizer.moments) {
+        *moment = reader.require(name)?.values;
+    }
+    if optimizer.moments.iter().any(|moment| moment.len() != len) || state.updates.len() != optimizer.slots.len() {
+        return Err(Error::file(&path, "the optimizer's state does not fit the model"));
+    }
+    optimizer.slots.iter_mut().zip_eq(&state.updates).for_each(|(slot, updates)| slot.updates = *updates);
+    Ok(())
 }

@@ -5,13 +5,13 @@ use std::collections::HashSet;
 use itertools::Itertools;
 
 use super::optimizer::{Optimizer, Update};
-use super::{Recipe, cpu, cuda};
+use super::{Ranks, Recipe, cpu, cuda};
 use crate::backend::Device;
 use crate::model::{Example, Model, Predictor};
 use crate::solver::Steps;
 use crate::{Error, Result};
 
-/// Examples of one system on one grid.
+/// Examples of one system on one grid. There are none if other ranks have them all.
 pub struct Batch {
     pub task: usize,
     pub examples: Vec<Example>,
@@ -36,6 +36,8 @@ pub struct State {
 pub trait Trainer {
     /// Adds each example's gradient, and gives each one's loss and solver steps.
     fn accumulate(&mut self, state: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>>;
+    /// Gives every rank the sum of all their gradients.
+    fn pool(&mut self, ranks: &Ranks) -> Result<()>;
     fn sum_of_squares(&mut self) -> Result<f64>;
     fn discard(&mut self) -> Result<()>;
     /// `updates` has one for each of the optimizer's slots that is used.
@@ -90,18 +92,22 @@ impl Learner {
     }
 
     /// One update. If the loss or its gradient is not finite, nothing changes and there are no measures.
-    pub fn step(&mut self, batches: &[Batch], rate: f64) -> Result<Option<Measures>> {
-        let outcomes =
-            match batches.iter().map(|batch| self.trainer.accumulate(&self.state, batch)).flatten_ok().collect() {
-                Err(Error::NotFinite { .. }) => vec![(f64::NAN, Steps::default())],
-                outcomes => outcomes?,
-            };
-        let count = outcomes.len() as f64;
-        let measures = Measures {
-            loss: outcomes.iter().map(|(loss, _)| loss).sum::<f64>() / count,
-            gradient_norm: self.trainer.sum_of_squares()?.sqrt() / count,
-            solver_steps: outcomes.iter().map(|(_, steps)| steps.taken).sum::<usize>() as f64 / count,
+    pub fn step(&mut self, batches: &[Batch], rate: f64, ranks: &Ranks) -> Result<Option<Measures>> {
+        let own = batches.iter().filter(|batch| !batch.examples.is_empty());
+        let outcomes = match own.map(|batch| self.trainer.accumulate(&self.state, batch)).flatten_ok().collect() {
+            Err(Error::NotFinite { .. }) => vec![(f64::NAN, Steps::default())],
+            outcomes => outcomes?,
         };
+        let [count, loss, steps] = ranks.totals([
+            outcomes.len() as f64,
+            outcomes.iter().map(|(loss, _)| loss).sum(),
+            outcomes.iter().map(|(_, steps)| steps.taken as f64).sum(),
+        ]);
+        if ranks.count > 1 {
+            self.trainer.pool(ranks)?;
+        }
+        let gradient_norm = self.trainer.sum_of_squares()?.sqrt() / count;
+        let measures = Measures { loss: loss / count, gradient_norm, solver_steps: steps / count };
         // The optimizer squares the gradient in 32 bits.
         if !measures.loss.is_finite() || !(measures.gradient_norm.powi(2) as f32).is_finite() {
             return self.trainer.discard().map(|()| None);

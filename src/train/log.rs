@@ -90,3 +90,24 @@ impl Log {
         Ok([lines?.len(), events?.len()])
     }
 }
+
+/// Steps and values, from a run's log.
+#[derive(Default)]
+pub struct Curves {
+    pub loss: Vec<[f64; 2]>,
+    pub validation: Vec<[f64; 2]>,
+}
+
+impl Curves {
+    /// Empty where there is no log. A line that a crash cut short is left out.
+    pub fn read(folder: &Path) -> Curves {
+        let (text, mut curves) =
+            (std::fs::read_to_string(folder.join(FILES[0])).unwrap_or_default(), Curves::default());
+        for line in text.lines().filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok()) {
+            let point = |key: &str| Some([line["step"].as_f64()?, line[key].as_f64()?]);
+            curves.loss.extend(point("loss"));
+            curves.validation.extend(point("valid_nrmse"));
+        }
+        curves
+    }
+}

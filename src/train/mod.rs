@@ -6,7 +6,9 @@ mod folder;
 pub mod learner;
 mod log;
 mod optimizer;
+mod ranks;
 mod recipe;
+mod rehearsal;
 mod run;
 mod sampler;
 mod setup;
@@ -20,19 +22,24 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-pub use folder::Existing;
+pub use folder::{Existing, Folder};
+pub use log::Curves;
 pub use optimizer::EPSILON;
-pub use recipe::{Flags, Recipe};
+pub use ranks::Ranks;
+pub use recipe::{Flags, Recipe, is_length};
+pub use rehearsal::seconds_per_step;
 
-use crate::Result;
 use crate::backend::Device;
 use crate::data::Reading;
 use crate::data::corpus::Set;
 use crate::lang::Spec;
+use crate::{Error, Result};
 
 pub struct Request<'a> {
     pub device: &'a Device,
+    pub ranks: &'a Ranks,
     pub spec: Spec,
+    pub sets: &'a [Set],
     pub flags: &'a Flags,
     /// What `sets` were opened with.
     pub reading: &'a Reading,
@@ -65,6 +72,9 @@ pub enum Event {
 pub struct Summary {
     pub steps: u64,
     pub seconds: f64,
+    /// Until the last checkpoint, so it stays the same when a finished run is resumed.
+    #[serde(skip)]
+    pub training_seconds: f64,
     pub skipped: u64,
     pub interrupted: bool,
     pub learned: usize,
@@ -86,7 +96,41 @@ pub struct SystemSummary {
     pub persistence: Option<f64>,
 }
 
-pub fn train(request: &Request, sets: Vec<Set>, on_event: &mut dyn FnMut(Event)) -> Result<Summary> {
-    let folder = folder::Folder::claim(request.out, request.existing)?;
-    run::run(setup::prepare(request, sets, &folder, on_event)?, request, &folder, on_event)
+/// Only the first rank has a summary, and only it tells of events.
+pub fn train(request: &Request, on_event: &mut dyn FnMut(Event)) -> Result<Option<Summary>> {
+    if request.ranks.is_first() {
+        let folder = Folder::claim(request.out, request.existing)?;
+        let folder = folder.ok_or_else(|| Error::file(request.out, "another discoc is training in this folder"))?;
+        return train_in(&folder, request, on_event).map(Some);
+    }
+    // The first rank goes ahead, so that a mistake is reported once and the kernels are built once.
+    request.ranks.wait_for_all();
+    let start = setup::prepare(request, &mut drop)?;
+    compare_ranks(&start, request)?;
+    run::follow(start, request).map(|()| None)
+}
+
+/// As the first or only rank, in `request.out`, which is claimed already.
+pub fn train_in(folder: &Folder, request: &Request, on_event: &mut dyn FnMut(Event)) -> Result<Summary> {
+    let start = setup::prepare(request, on_event)?;
+    request.ranks.share(start.history.settings.batch * start.history.settings.accumulate)?;
+    request.ranks.wait_for_all();
+    compare_ranks(&start, request)?;
+    run::run(start, request, folder, on_event)
+}
+
+/// Also keeps the first rank from writing until all have read the checkpoint.
+fn compare_ranks(start: &setup::Start, Request { ranks, .. }: &Request) -> Result<()> {
+    if ranks.count == 1 {
+        return Ok(());
+    }
+    let own = start.checksum().to_le_bytes();
+    let mut first = own;
+    ranks.broadcast(&mut first);
+    if first != own {
+        let hint = "all need the same spec, data and options, and must see the same --out folder";
+        return Err(Error::Invalid(format!("rank {} starts from another run than rank 0: {hint}", ranks.own)));
+    }
+    ranks.wait_for_all();
+    Ok(())
 }

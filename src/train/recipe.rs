@@ -4,6 +4,7 @@ use std::str::FromStr;
 
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use super::optimizer::Method;
 use crate::data::symmetry::Axes;
@@ -45,6 +46,17 @@ macro_rules! settings {
         }
 
         impl Flags {
+            /// In place of what the setting had, and for a run's length, of either setting.
+            pub fn set(&mut self, key: &str, text: &str) {
+                if is_length(key) {
+                    (self.steps, self.minutes) = (None, None);
+                }
+                match key {
+                    $(stringify!($name) => self.$name = Some(text.into()),)*
+                    _ => {}
+                }
+            }
+
             pub fn given(&self) -> Vec<(&'static str, String)> {
                 [$((stringify!($name), &self.$name)),*].into_iter().filter_map(|(key, text)| Some((key, text.clone()?))).collect()
             }
@@ -98,6 +110,10 @@ settings! {
     windows: usize = 128, |text| whole(text, 1 << 24);
 }
 
+pub fn is_length(key: &str) -> bool {
+    matches!(key, "steps" | "minutes")
+}
+
 fn number(text: &str, is_allowed: fn(f64) -> bool, wanted: &str) -> Result<f64, Wanted> {
     text.parse()
         .ok()
@@ -137,7 +153,7 @@ fn word<T: ValueEnum>(text: &str) -> Result<T, Wanted> {
 impl Recipe {
     /// Gives settings other values. A fault is the index of the setting, and what its value must be.
     pub fn set(&mut self, given: &[(&str, String)]) -> Result<(), (usize, Wanted)> {
-        let mut lengths = given.iter().enumerate().filter(|(_, (key, _))| matches!(*key, "steps" | "minutes"));
+        let mut lengths = given.iter().enumerate().filter(|(_, (key, _))| is_length(key));
         if lengths.next().is_some() {
             (self.steps, self.minutes) = (None, None);
         }
@@ -157,6 +173,24 @@ impl Recipe {
             crate::Error::Invalid(format!("--{} must be {wanted}, but it is `{text}`", key.replace('_', "-")))
         })?;
         Ok(self)
+    }
+
+    /// Each setting as it would be typed. Of `steps` and `minutes`, one is empty.
+    pub fn texts(&self) -> Vec<(&'static str, String)> {
+        let all = json!(self);
+        let text = |value: &Value| match (value, Axes::deserialize(value)) {
+            (_, Ok(axes)) => axes.to_string(),
+            (Value::Null, _) => String::new(),
+            (Value::String(word), _) => word.clone(),
+            (number, _) => number.to_string(),
+        };
+        Recipe::KEYS.iter().map(|&key| (key, text(&all[key]))).collect()
+    }
+
+    /// A run's steps and seconds, if each step takes `per_step`.
+    pub fn length(&self, per_step: f64) -> (u64, f64) {
+        let seconds = self.steps.map_or(60.0 * self.minutes.unwrap_or(0.0), |steps| steps as f64 * per_step);
+        (self.steps.unwrap_or((seconds / per_step).ceil() as u64), seconds)
     }
 
     /// The learning rate when a share `progress` of the run is done.

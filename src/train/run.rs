@@ -1,15 +1,15 @@
 //! The training loop: when to update, log, validate, save and stop.
 
 use std::sync::atomic::Ordering;
-use std::sync::mpsc::{Receiver, sync_channel};
+
 use std::time::Instant;
 
 use itertools::{Itertools, izip};
 
 use super::folder::{Folder, State};
-use super::learner::{self, Batch, Learner, Measures};
+use super::learner::{self, Learner, Measures};
 use super::log::Log;
-use super::sampler::Sampler;
+use super::sampler::{Feed, Sampler};
 use super::setup::Start;
 use super::tasks::Task;
 use super::{Event, Request, Summary, SystemSummary};
@@ -27,15 +27,13 @@ const SAVE_SECONDS: f64 = 60.0;
 const LOG_STEPS: u64 = 10;
 /// Skipped updates in a row that end a run.
 const PATIENCE: u64 = 20;
-/// Steps whose batches are read ahead.
-const PREFETCHED: usize = 2;
 
 struct Run<'a> {
     learner: Learner,
     history: History,
     state: State,
     best: Option<f64>,
-    tasks: &'a [Task],
+    tasks: &'a [Task<'a>],
     /// For each task.
     validation: Vec<Vec<Window>>,
     folder: &'a Folder,
@@ -61,22 +59,18 @@ struct Timing {
 }
 
 pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn FnMut(Event)) -> Result<Summary> {
-    let Start { model, history, state, is_resumed, tasks, predictors } = start;
+    let Start { trained, history, state, is_resumed, tasks } = start;
     let recipe = history.settings.clone();
-    let mut sampler = Sampler::new(&tasks, &predictors, &recipe, history.seed)?;
+    let sampler = Sampler::new(&tasks, &trained.predictors, &recipe, history.seed, request.ranks)?;
     let validation = tasks
         .iter()
-        .zip(&predictors)
+        .zip(&trained.predictors)
         .map(|(task, predictor)| held_out(task, predictor, Split::Valid, recipe.windows))
         .collect_vec();
     if validation.iter().all(Vec::is_empty) {
         on_event(Event::Notice(
             "there are too few trajectories to hold any out: the last model counts as the best".into(),
         ));
-    }
-    let mut trained = learner::State::new(model, predictors, &recipe)?;
-    if is_resumed {
-        folder.restore(&mut trained.optimizer, &state)?;
     }
     let learned = trained.optimizer.len();
     let learner = Learner::new(request.device, trained, &recipe)?;
@@ -104,14 +98,27 @@ pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn 
     if !is_resumed {
         run.save()?;
     }
-    if !run.state.is_finished {
-        std::thread::scope(|scope| {
-            let (sender, receiver) = sync_channel(PREFETCHED);
-            scope.spawn(move || (first..).try_for_each(|step| sender.send(sampler.batches(step)).ok()));
-            run.update_until_done(receiver)
-        })?;
+    if run.state.is_finished {
+        request.ranks.next_rate(0.0, true);
+    } else {
+        sampler.feed(first, |feed| run.update_until_done(&feed))?;
     }
+    request.ranks.disband();
     run.summary(learned)
+}
+
+/// What all ranks but the first do: make the updates that it asks for.
+pub fn follow(Start { trained, history, tasks, .. }: Start, request: &Request) -> Result<()> {
+    let Request { device, ranks, stop, .. } = *request;
+    let sampler = Sampler::new(&tasks, &trained.predictors, &history.settings, history.seed, ranks)?;
+    let mut learner = Learner::new(device, trained, &history.settings)?;
+    sampler.feed(history.step, |feed| {
+        while let Some(rate) = ranks.next_rate(0.0, stop.load(Ordering::Relaxed)) {
+            learner.step(&feed.batches()?, rate, ranks)?;
+        }
+        ranks.disband();
+        Ok(())
+    })
 }
 
 fn held_out(task: &Task, predictor: &Predictor, split: Split, most: usize) -> Vec<Window> {
@@ -136,27 +143,27 @@ impl Run<'_> {
             / (allowed - began - closing).max((allowed - began) / 2.0).max(1e-3)
     }
 
-    fn update_until_done(&mut self, batches: Receiver<Result<Vec<Batch>>>) -> Result<()> {
+    fn update_until_done(&mut self, feed: &Feed) -> Result<()> {
         let (began, recipe, mut skipped_in_a_row) = (self.clock(), self.history.settings.clone(), 0);
+        let Request { ranks, stop, .. } = *self.request;
         while self.progress(began) < 1.0 || self.history.step == 0 {
-            if self.request.stop.load(Ordering::Relaxed) {
+            let before = self.progress(began).min(1.0);
+            let Some(rate) = ranks.next_rate(recipe.rate_at(before), stop.load(Ordering::Relaxed)) else {
                 return self.save();
-            }
-            let (before, asked) = (self.progress(began).min(1.0), Instant::now());
-            let batches =
-                match batches.recv().unwrap_or_else(|_| Err(Error::Invalid("reading data has stopped".into()))) {
-                    Ok(batches) => batches,
-                    Err(fault) => return self.save().and(Err(fault)),
-                };
+            };
+            let asked = Instant::now();
+            let batches = match feed.batches() {
+                Ok(batches) => batches,
+                Err(fault) => return self.save().and(Err(fault)),
+            };
             self.timing.waited += asked.elapsed().as_secs_f64();
-            let rate = recipe.rate_at(before);
-            let measures = self.learner.step(&batches, rate)?;
+            let measures = self.learner.step(&batches, rate, ranks)?;
             (self.history.step, self.history.validation) = (self.history.step + 1, None);
             if self.timing.validating == 0.0 {
                 // A guess until there is a measurement: a forward pass is a third of an example's work.
                 let windows = self.validation.iter().map(Vec::len).sum::<usize>() as f64;
-                self.timing.validating =
-                    asked.elapsed().as_secs_f64() / 3.0 * windows / (recipe.batch * recipe.accumulate) as f64;
+                self.timing.validating = asked.elapsed().as_secs_f64() / 3.0 * windows * ranks.count as f64
+                    / (recipe.batch * recipe.accumulate) as f64;
             }
             let (step, progress) = (self.history.step, self.progress(began).min(1.0));
             let Some(measures) = measures else {
@@ -182,6 +189,7 @@ impl Run<'_> {
                 self.save()?;
             }
         }
+        ranks.next_rate(0.0, true);
         if skipped_in_a_row > 0 && skipped_in_a_row == self.history.step || !self.validate()? {
             return Err(self.diverged("the run has ended on a model whose predictions are not finite"));
         }
@@ -204,7 +212,7 @@ impl Run<'_> {
     }
 
     fn diverged(&self, what: &str) -> Error {
-        Error::file(&self.folder.path, format!("{what}. The last good model is kept here. Try a lower --rate"))
+        Error::Diverged { path: self.folder.path.clone(), cause: what.into() }
     }
 
     fn log_steps(&mut self, rate: f64) -> Result<()> {
@@ -279,6 +287,7 @@ impl Run<'_> {
         Ok(Summary {
             steps: self.history.step,
             seconds: self.earlier + self.request.began.elapsed().as_secs_f64(),
+            training_seconds: self.state.seconds,
             skipped: self.state.skipped,
             interrupted: !self.state.is_finished,
             learned,

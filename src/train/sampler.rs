@@ -2,30 +2,36 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::ops::Range;
+use std::sync::mpsc::{Receiver, sync_channel};
 
 use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
-use super::Recipe;
 use super::learner::Batch;
 use super::tasks::Task;
-use crate::Result;
+use super::{Ranks, Recipe};
 use crate::data::corpus::Trajectory;
 use crate::data::splits::Split;
 use crate::data::symmetry::Symmetries;
 use crate::model::scaling::Units;
 use crate::model::{Context, Example, Predictor, Scaler};
 use crate::study::score::View;
+use crate::{Error, Result};
 
 /// Training data of no more values than this is read once and kept.
 const KEPT_VALUES: usize = 64 << 20;
+/// Steps whose batches are read ahead.
+const PREFETCHED: usize = 2;
 
 pub struct Sampler<'a> {
     sources: Vec<Source<'a>>,
     recipe: &'a Recipe,
     seed: u64,
+    /// Of each update's examples, those that this rank takes.
+    share: Range<usize>,
 }
 
 struct Source<'a> {
@@ -39,8 +45,14 @@ struct Source<'a> {
 }
 
 impl<'a> Sampler<'a> {
-    pub fn new(tasks: &'a [Task], predictors: &[Predictor], recipe: &'a Recipe, seed: u64) -> Result<Sampler<'a>> {
-        let mut room = KEPT_VALUES;
+    pub fn new(
+        tasks: &'a [Task<'a>],
+        predictors: &[Predictor],
+        recipe: &'a Recipe,
+        seed: u64,
+        ranks: &Ranks,
+    ) -> Result<Sampler<'a>> {
+        let (mut room, share) = (KEPT_VALUES, ranks.share(recipe.batch * recipe.accumulate)?);
         let source = |(task, predictor): (&'a Task, &Predictor)| {
             let (view, context, trajectories) = (task.view(), predictor.context, task.trajectories(Split::Train));
             view.require_frames(context, recipe.horizon)?;
@@ -64,7 +76,7 @@ impl<'a> Sampler<'a> {
                 context,
             })
         };
-        Ok(Sampler { sources: tasks.iter().zip(predictors).map(source).collect::<Result<_>>()?, recipe, seed })
+        Ok(Sampler { sources: tasks.iter().zip(predictors).map(source).collect::<Result<_>>()?, recipe, seed, share })
     }
 
     /// Systems take turns, whatever their amounts of data.
@@ -72,13 +84,32 @@ impl<'a> Sampler<'a> {
         let (batch, accumulate) = (self.recipe.batch as u64, self.recipe.accumulate as u64);
         let batches = (0..accumulate).map(|part| {
             let task = ((step * accumulate + part) % self.sources.len() as u64) as usize;
-            let examples = (part * batch..(part + 1) * batch).map(|sample| {
-                let random = ChaCha8Rng::from_seed(bytemuck::cast([self.seed, step, sample, 0].map(u64::to_le)));
-                self.sources[task].example(self.recipe, random)
-            });
+            let examples = (part * batch..(part + 1) * batch)
+                .filter(|&sample| self.share.contains(&(sample as usize)))
+                .map(|sample| {
+                    let random = ChaCha8Rng::from_seed(bytemuck::cast([self.seed, step, sample, 0].map(u64::to_le)));
+                    self.sources[task].example(self.recipe, random)
+                });
             Ok(Batch { task, examples: examples.try_collect()? })
         });
         batches.collect()
+    }
+
+    /// Reads the batches from step `first` on in a second thread, for as long as `train` runs.
+    pub fn feed<T>(mut self, first: u64, train: impl FnOnce(Feed) -> T) -> T {
+        std::thread::scope(|scope| {
+            let (sender, receiver) = sync_channel(PREFETCHED);
+            scope.spawn(move || (first..).try_for_each(|step| sender.send(self.batches(step)).ok()));
+            train(Feed(receiver))
+        })
+    }
+}
+
+pub struct Feed(Receiver<Result<Vec<Batch>>>);
+
+impl Feed {
+    pub fn batches(&self) -> Result<Vec<Batch>> {
+        self.0.recv().unwrap_or_else(|_| Err(Error::Invalid("reading data has stopped".into())))
     }
 }
 

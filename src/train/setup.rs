@@ -5,30 +5,31 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde_json::json;
 
-use super::folder::{Existing, Folder, State};
+use super::folder::{self, Existing, State};
+use super::learner;
 use super::tasks::{self, Task};
-use super::{Event, Recipe, Request};
+use super::{Event, Recipe, Request, is_length};
 use crate::data::Reading;
-use crate::data::corpus::Set;
+
 use crate::data::symmetry::Axes;
 use crate::lang::Spec;
 use crate::model::{History, Model, Predictor, System};
 use crate::text::{count, grouped};
 use crate::{Error, Result};
 
-pub struct Start {
-    pub model: Model,
+pub struct Start<'a> {
+    pub trained: learner::State,
     pub history: History,
     pub state: State,
     pub is_resumed: bool,
-    pub tasks: Vec<Task>,
-    pub predictors: Vec<Predictor>,
+    pub tasks: Vec<Task<'a>>,
 }
 
-pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mut dyn FnMut(Event)) -> Result<Start> {
+pub fn prepare<'a>(request: &Request<'a>, on_event: &mut dyn FnMut(Event)) -> Result<Start<'a>> {
+    let sets = request.sets;
     let mut notice = |text: String| on_event(Event::Notice(text));
     let fingerprints = sets.iter().flat_map(|set| &set.files).map(|file| file.fingerprint().to_owned()).collect_vec();
-    let saved = if request.existing == Existing::Resume { folder.latest()? } else { None };
+    let saved = if request.existing == Existing::Resume { folder::latest(request.out)? } else { None };
     let is_resumed = saved.is_some();
     let (mut model, mut state) = match (saved, request.from) {
         (Some(saved), _) => saved,
@@ -39,14 +40,14 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
     let has_only_lost_files = !request.reading.skip.is_empty() && fingerprints.iter().all(|own| earlier.contains(own));
     if is_resumed && fingerprints != state.fingerprints && !has_only_lost_files {
         return Err(Error::file(
-            &folder.path,
+            request.out,
             "this run was trained on other data: give the same files, in the same order",
         ));
     } else if request.existing == Existing::Resume && !is_resumed {
         notice("nothing is saved to resume from: starting the run".into());
     }
     let refusal =
-        |differs| Error::file(&folder.path, format!("{differs}. To go on with a change, start a new run with --from"));
+        |differs| Error::file(request.out, format!("{differs}. To go on with a change, start a new run with --from"));
     let resumed = model.history.as_ref().filter(|_| is_resumed).map(|saved| same_run(request, &model.spec, saved));
     let (resumed, known_systems) = (resumed.transpose().map_err(refusal)?, model.systems.len());
     let tasks = tasks::assign(&mut model, sets, &mut notice)?;
@@ -111,7 +112,21 @@ pub fn prepare(request: &Request, sets: Vec<Set>, folder: &Folder, on_event: &mu
         }
     }
     (state.threads, state.fingerprints) = (threads, fingerprints);
-    Ok(Start { model, history, state, is_resumed, tasks, predictors })
+    let mut trained = learner::State::new(model, predictors, &history.settings)?;
+    if is_resumed {
+        folder::restore(request.out, &mut trained.optimizer, &state)?;
+    }
+    Ok(Start { trained, history, state, is_resumed, tasks })
+}
+
+impl Start<'_> {
+    /// Of all that ranks must agree on.
+    pub fn checksum(&self) -> u32 {
+        let (History { seed, settings, reading, step, .. }, model) = (&self.history, &self.trained.model);
+        let about =
+            json!([seed, settings, reading, step, self.state.fingerprints, model.spec.digest(), model.spec.given()]);
+        crc32c::crc32c_append(model.checksum(), about.to_string().as_bytes())
+    }
 }
 
 /// `base` under `spec`. Parameters that were set for the base keep their values unless they are set again.
@@ -136,14 +151,14 @@ fn donor(known: &[System], new: &System) -> Option<System> {
 fn same_run(request: &Request, spec: &Spec, saved: &History) -> Result<Recipe, String> {
     let settings = saved.settings.clone().with_flags(request.flags).map_err(|fault| fault.to_string())?;
     let (old, new, parameters) = (json!(saved.settings), json!(settings), spec.given());
-    let is_changed = |key: &&&str| !matches!(**key, "steps" | "minutes") && old[**key] != new[**key];
+    let is_changed = |key: &&&str| !is_length(key) && old[**key] != new[**key];
     if let Some(key) = Recipe::KEYS.iter().find(is_changed) {
         Err(format!("this run has {key} {}, not {}", old[key], new[key]))
     } else if let Some((name, value)) =
         request.spec.given().into_iter().find(|(name, value)| parameters.get(name) != Some(value))
     {
         Err(format!("this run was not started with --set {name}={value}"))
-    } else if !request.spec.has_text_of(spec) {
+    } else if request.spec.digest() != spec.digest() {
         Err(format!("{} is not the spec that this run was started with", request.spec.name()))
     } else if saved.reading != (Reading { skip: saved.reading.skip.clone(), ..request.reading.clone() })
         || !saved.reading.skip.iter().all(|span| request.reading.skip.contains(span))

@@ -14,8 +14,8 @@ use crate::study::score::{Record, View, records};
 /// Frames that a system's statistics are taken from.
 const SAMPLED_FRAMES: usize = 64;
 
-pub struct Task {
-    pub set: Set,
+pub struct Task<'a> {
+    pub set: &'a Set,
     /// Among the model's.
     pub system: usize,
     /// The data's field for each of the system's.
@@ -24,9 +24,9 @@ pub struct Task {
     splits: Vec<Split>,
 }
 
-impl Task {
+impl Task<'_> {
     pub fn view(&self) -> View<'_> {
-        View { set: &self.set, fields: &self.fields, constants: &self.constants }
+        View { set: self.set, fields: &self.fields, constants: &self.constants }
     }
 
     pub fn trajectories(&self, split: Split) -> Vec<Trajectory> {
@@ -104,7 +104,7 @@ impl Task {
 }
 
 /// Adds to `model` the systems that it lacks.
-pub fn assign(model: &mut Model, sets: Vec<Set>, notice: &mut dyn FnMut(String)) -> Result<Vec<Task>> {
+pub fn assign<'a>(model: &mut Model, sets: &'a [Set], notice: &mut dyn FnMut(String)) -> Result<Vec<Task<'a>>> {
     let (mut tasks, known): (Vec<Task>, _) = (vec![], model.systems.clone());
     for set in sets {
         let (data, description) = (&set.files[0], set.description());
@@ -125,11 +125,11 @@ pub fn assign(model: &mut Model, sets: Vec<Set>, notice: &mut dyn FnMut(String))
             let (name, all) = (&model.systems[system].name, description.constant_fields().join(", "));
             notice(format!("`{name}` reads {} of its constant fields ({all}): see `with_constants`", constants.len()));
         }
-        known.get(system).into_iter().flat_map(|known| sampling_warnings(known, &set)).for_each(&mut *notice);
+        known.get(system).into_iter().flat_map(|known| sampling_warnings(known, set)).for_each(&mut *notice);
         // Trajectories that the model has trained on must not become held out.
-        let recorded = records(&set, model.history.as_ref().map_or(&[], |history| &history.data));
+        let recorded = records(set, model.history.as_ref().map_or(&[], |history| &history.data));
         let kept = |(record, fresh)| if let Record::Used(split) = record { split } else { fresh };
-        let splits = recorded.into_iter().zip(splits::choose(&set)).map(kept).collect_vec();
+        let splits = recorded.into_iter().zip(splits::choose(set)).map(kept).collect_vec();
         if !splits.contains(&Split::Train) {
             return Err(crate::Error::file(
                 data.path(),

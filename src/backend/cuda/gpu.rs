@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use bytemuck::Pod;
 
 use super::driver::emulated::Emulated;
-use super::driver::real::Real;
+use super::driver::real::{Choice, Real};
 use super::driver::{Address, Command, Driver, Function};
 use crate::backend::zeros;
 use crate::{Error, Result};
@@ -75,8 +75,8 @@ pub(super) fn misfit() -> Error {
 }
 
 impl Gpu {
-    pub fn open(number: usize, allows_tf32: bool) -> Result<Gpu> {
-        Ok(Gpu::with(Box::new(Real::open(number, allows_tf32)?)))
+    pub fn open(choice: Choice, allows_tf32: bool) -> Result<Gpu> {
+        Ok(Gpu::with(Box::new(Real::open(choice, allows_tf32)?)))
     }
 
     pub fn emulated() -> Result<Gpu> {
@@ -98,6 +98,10 @@ impl Gpu {
 
     pub fn synchronise(&self) -> Result<()> {
         self.0.driver.synchronise()
+    }
+
+    pub(super) fn stream(&self) -> Result<Option<usize>> {
+        self.0.driver.stream()
     }
 
     /// With any contents. Each row is aligned to 16 bytes.

@@ -1,4 +1,4 @@
-//! The CUDA back end. All of it but `driver/real.rs` also runs on the host, under `driver/emulated.rs`.
+//! The CUDA back end. All of it but `driver/real.rs` and `nccl.rs` also runs on the host, under `driver/emulated.rs`.
 
 mod conv;
 mod driver;
@@ -11,6 +11,8 @@ mod program;
 mod tests;
 
 pub use driver::Command;
+pub use driver::nccl::Nccl;
+pub use driver::real::Choice;
 pub use emit::{Step, Sums, launches};
 pub use gpu::{Gpu, Graph, Rows};
 pub use program::{Bindings, Program, Workspace};

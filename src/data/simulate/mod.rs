@@ -2,7 +2,7 @@
 
 mod flows;
 mod reactions;
-mod spectral;
+pub mod spectral;
 #[cfg(test)]
 mod tests;
 
@@ -66,9 +66,9 @@ impl Coefficient {
 }
 
 #[derive(Clone)]
-struct Mesh {
-    grid: Vec<usize>,
-    cell_size: f64,
+pub struct Mesh {
+    pub grid: Vec<usize>,
+    pub cell_size: f64,
 }
 
 impl Mesh {
@@ -77,7 +77,7 @@ impl Mesh {
     }
 
     /// Each cell's index along each axis, row-major.
-    fn indices(&self) -> impl Iterator<Item = Vec<usize>> {
+    pub fn indices(&self) -> impl Iterator<Item = Vec<usize>> {
         self.grid.iter().map(|&len| 0..len).multi_cartesian_product()
     }
 }

@@ -91,6 +91,12 @@ impl Network {
 
 type Built<T> = Result<T, Vec<Diagnostic>>;
 
+pub fn parameter_values(spec: &Spec, domain: &Domain) -> Built<Vec<(String, String)>> {
+    let eval = Eval::new(spec, domain, Part::Constants)?;
+    let value = |name: &str| Some((name.into(), eval.globals.get(name, false)?.as_ref().ok()?.text()));
+    Ok(spec.parameters().filter_map(value).collect())
+}
+
 pub fn operator(spec: &Spec, domain: &Domain) -> Built<OperatorNetwork> {
     let mut eval = Eval::new(spec, domain, Part::Operator)?;
     let (solver, scaling, training) = (eval.solver_settings(), eval.scaling_rule(), eval.recipe());

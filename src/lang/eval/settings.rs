@@ -100,7 +100,7 @@ fn as_flag(value: &Value) -> String {
         Kind::SpaceAxis(axis) => axis.to_string(),
         // A truth value for each axis must not pass for one about all of them.
         Kind::Bool(_) if matches!(value.kind, Kind::List(_)) => "?".into(),
-        _ => entry.describe().replace('`', ""),
+        _ => entry.text(),
     };
     value.entries().iter().map(word).join(",")
 }

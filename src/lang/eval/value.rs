@@ -77,6 +77,14 @@ impl Value {
         }
     }
 
+    /// As it would be typed.
+    pub fn text(&self) -> String {
+        match &self.kind {
+            Kind::List(entries) => format!("[{}]", entries.iter().map(Value::text).join(", ")),
+            _ => self.describe().replace('`', ""),
+        }
+    }
+
     pub fn describe(&self) -> String {
         match &self.kind {
             Kind::Int(value) => value.to_string(),

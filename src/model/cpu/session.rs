@@ -74,7 +74,6 @@ impl Session for Working<'_> {
         })
     }
 
-    #[cfg(test)]
     fn thetas(&self) -> Result<Vec<f32>> {
         Ok(self.thetas.concat())
     }

@@ -54,14 +54,7 @@ impl Networks {
             constants: &constants,
             learned: &weights[Part::Operator as usize],
         })?;
-        Ok(Batch {
-            contexts,
-            constants,
-            discover,
-            integrator,
-            #[cfg(test)]
-            thetas,
-        })
+        Ok(Batch { contexts, constants, discover, integrator, thetas })
     }
 }
 
@@ -89,7 +82,6 @@ struct Batch {
     constants: Rows,
     discover: Vec<Command>,
     integrator: Integrator,
-    #[cfg(test)]
     thetas: Rows,
 }
 
@@ -121,7 +113,6 @@ impl Session for Working<'_> {
         Ok(outcomes)
     }
 
-    #[cfg(test)]
     fn thetas(&self) -> Result<Vec<f32>> {
         self.discovered()?.thetas.download()
     }

@@ -2,6 +2,7 @@
 //! This is CUDA's kernel boundary: with `nvrtc.rs` and `gpu.rs`, all its `unsafe` is here.
 
 pub mod emulated;
+pub mod nccl;
 pub mod real;
 
 use super::Rows;
@@ -97,4 +98,8 @@ pub trait Driver: Send + Sync {
     unsafe fn replay(&self, graph: usize) -> Result<()>;
     unsafe fn release(&self, graph: usize);
     fn synchronise(&self) -> Result<()>;
+    /// The queue as a CUDA stream, if it is one, with its context made current.
+    fn stream(&self) -> Result<Option<usize>> {
+        Ok(None)
+    }
 }

@@ -24,6 +24,13 @@ pub struct Real {
     allows_tf32: bool,
 }
 
+/// Which of the GPUs that the driver sees.
+pub enum Choice {
+    Number(usize),
+    /// For the process with this place on its machine, whether each sees all GPUs or only its own.
+    InTurn(usize),
+}
+
 fn failed(doing: &'static str) -> impl Fn(DriverError) -> Error {
     move |fault| {
         Error::Device(format!(
@@ -34,7 +41,7 @@ fn failed(doing: &'static str) -> impl Fn(DriverError) -> Error {
 }
 
 impl Real {
-    pub fn open(number: usize, allows_tf32: bool) -> Result<Real> {
+    pub fn open(choice: Choice, allows_tf32: bool) -> Result<Real> {
         // SAFETY: it only tries to load NVIDIA's library. Without this check, cudarc panics where that is missing.
         if !unsafe { sys::is_culib_present() } {
             return Err(Error::Device(
@@ -44,6 +51,10 @@ impl Real {
         let count = match cu::init().and_then(|()| cu::device::get_count()) {
             Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
             count => count.map_err(failed("start"))? as usize,
+        };
+        let number = match choice {
+            Choice::Number(number) => number,
+            Choice::InTurn(place) => place % count.max(1),
         };
         if number >= count {
             let found = crate::text::count(count, "GPU");
@@ -215,6 +226,10 @@ impl Driver for Real {
     /// The driver frees a graph that is in flight once it has ended.
     unsafe fn release(&self, graph: usize) {
         _ = self.enter().map(|_| unsafe { cu::graph::exec_destroy(graph as sys::CUgraphExec) });
+    }
+
+    fn stream(&self) -> Result<Option<usize>> {
+        self.enter().map(|stream| Some(stream as usize))
     }
 
     fn synchronise(&self) -> Result<()> {

@@ -1,0 +1,15 @@
+//! Reports: one HTML page that needs no network, and its figures as SVG files. All text is escaped by `maud`.
+
+mod chart;
+mod colours;
+mod diagram;
+mod model;
+mod operators;
+mod page;
+mod pictures;
+mod scale;
+mod sweep;
+
+pub use model::{of_model, of_run};
+pub use page::html_path;
+pub use sweep::of_sweep;

@@ -1,0 +1,144 @@
+//! What a sweep stores about each run, in that run's folder. No file is shared, so processes need not agree on anything.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use serde::{Deserialize, Serialize};
+
+use super::vary::Assignments;
+use crate::Result;
+use crate::files::{self, Context};
+
+const VERSION: u32 = 1;
+const FILE: &str = "run.json";
+/// The folder of all runs.
+pub const RUNS: &str = "runs";
+
+/// All that a run's result follows from, but its seed: the value of each parameter and setting, and digests of the rest.
+pub type Identity = BTreeMap<String, String>;
+
+/// All but `learned` are for the first system.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub struct Sizes {
+    pub theta: usize,
+    pub learned: usize,
+    /// Of one call of the operator.
+    pub flops: u64,
+    /// From a context to θ.
+    pub discovery_flops: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Unfinished,
+    Finished,
+    Diverged,
+    Invalid,
+    /// For a reason that may pass, such as a full disk.
+    Failed,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Outcome {
+    pub steps: u64,
+    pub seconds: f64,
+    pub milliseconds_per_frame: f64,
+    pub valid_nrmse: Option<f64>,
+    /// Each metric, by horizon. None where it is infinite.
+    pub scores: BTreeMap<String, BTreeMap<usize, Option<f64>>>,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Record {
+    version: u32,
+    /// Its name among the runs.
+    #[serde(skip)]
+    pub folder: String,
+    pub spec: String,
+    pub varied: Assignments,
+    /// The names that had one value for the whole sweep.
+    pub fixed: Vec<String>,
+    pub identity: Identity,
+    pub seed: u64,
+    pub sizes: Option<Sizes>,
+    pub status: Status,
+    pub message: Option<String>,
+    pub outcome: Option<Outcome>,
+}
+
+impl Status {
+    /// Whether running again would only give the same.
+    pub fn is_final(self) -> bool {
+        matches!(self, Status::Finished | Status::Diverged)
+    }
+
+    pub fn word(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
+}
+
+impl Outcome {
+    pub fn score(&self, metric: &str, ahead: usize) -> Option<f64> {
+        self.scores.get(metric)?.get(&ahead).map(|score| score.unwrap_or(f64::INFINITY))
+    }
+}
+
+impl Record {
+    pub fn new(point: &super::Point, fixed: &[String], seed: u64) -> Record {
+        let built = point.built.as_ref().ok();
+        let label = point.varied.iter().map(|(name, value)| format!("{}={value},", super::short_name(name)));
+        Record {
+            version: VERSION,
+            folder: crate::text::file_name(&format!("{}seed={seed}", label.collect::<String>())),
+            spec: built.map_or("", |built| built.spec.name()).into(),
+            varied: point.varied.clone(),
+            fixed: fixed.to_vec(),
+            identity: built.map(|built| built.identity.clone()).unwrap_or_default(),
+            seed,
+            sizes: built.map(|built| built.sizes),
+            status: if built.is_some() { Status::Unfinished } else { Status::Invalid },
+            message: point.built.as_ref().err().cloned(),
+            outcome: None,
+        }
+    }
+
+    /// The first name that has another value here than in `other`. Settings that one discoc lacks do not count.
+    pub fn difference<'a>(&self, other: &Record, names: impl IntoIterator<Item = &'a String>) -> Option<&'a String> {
+        names
+            .into_iter()
+            .find(|&name| self.identity.get(name).zip(other.identity.get(name)).is_some_and(|(a, b)| a != b))
+    }
+
+    pub fn is_same_point(&self, other: &Record) -> bool {
+        match self.identity.is_empty() || other.identity.is_empty() {
+            true => self.varied == other.varied,
+            false => self.difference(other, self.identity.keys()).is_none(),
+        }
+    }
+
+    pub fn save(&self, out: &Path) -> Result<()> {
+        let path = out.join(RUNS).join(&self.folder).join(FILE);
+        files::save(&path, serde_json::to_string_pretty(self).at(&path)? + "\n")
+    }
+
+    pub fn load(out: &Path, folder: &str) -> Result<Option<Record>> {
+        let path = out.join(RUNS).join(folder).join(FILE);
+        if !path.is_file() {
+            return Ok(None);
+        }
+        let text = std::fs::read_to_string(&path).at(&path)?;
+        let record: Record = files::versioned(&text, "run", VERSION).at(&path)?;
+        Ok(Some(Record { folder: folder.into(), ..record }))
+    }
+
+    /// In the order of their folders' names.
+    pub fn load_all(out: &Path) -> Result<Vec<Record>> {
+        let (runs, mut records) = (out.join(RUNS), vec![]);
+        for entry in runs.is_dir().then(|| runs.read_dir()).transpose().at(&runs)?.into_iter().flatten() {
+            records.extend(Record::load(out, &entry.at(&runs)?.file_name().to_string_lossy())?);
+        }
+        records.sort_by(|a, b| a.folder.cmp(&b.folder));
+        Ok(records)
+    }
+}

@@ -1,0 +1,157 @@
+//! Works through a sweep's runs: rehearsing, training, scoring and recording each.
+
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::time::{Duration, Instant};
+
+use itertools::Itertools;
+
+use super::point::Built;
+use super::record::{Outcome, RUNS, Record, Status};
+use super::{Request, Sweep, brief};
+use crate::files::Context;
+use crate::model::Model;
+use crate::study::evaluate::{Choice, Evaluation};
+use crate::study::matching;
+use crate::study::score::{METRICS, Theta, by_horizon};
+use crate::train::{self, Existing, Folder, Ranks, Summary};
+use crate::{Error, Result};
+
+pub enum Event<'a> {
+    Starting(&'a Record),
+    Training(train::Event),
+    Ended(&'a Record),
+    /// Another process has the run.
+    Busy(&'a Record),
+}
+
+impl Sweep<'_> {
+    fn training<'a>(&'a self, built: &'a Built, seed: u64, out: &'a Path, ranks: &'a Ranks) -> train::Request<'a> {
+        let Request { device, sets, reading, from, stop, .. } = *self.request;
+        let (spec, flags, seed, began) = (built.spec.clone(), &built.flags, Some(seed), Instant::now());
+        train::Request {
+            device,
+            ranks,
+            spec,
+            sets,
+            flags,
+            reading,
+            seed,
+            from,
+            out,
+            existing: Existing::Resume,
+            began,
+            stop,
+        }
+    }
+
+    /// Builds the kernels of a point that has work to do, and gives the seconds that a step takes.
+    /// If that fails, its runs are invalid.
+    pub fn rehearse(&mut self, point: usize) -> Result<Option<f64>> {
+        let is_due = |run: &super::Run| run.point == point && run.is_due;
+        let (Ok(built), Some(run)) = (&self.points[point].built, self.runs.iter().find(|run| is_due(run))) else {
+            return Ok(None);
+        };
+        let ranks = Ranks::alone();
+        let request = self.training(built, run.record.seed, self.request.out, &ranks);
+        let seconds = match train::seconds_per_step(&train::Request { existing: Existing::Refuse, ..request }) {
+            Err(fault @ (Error::Toolchain(_) | Error::Device(_))) => return Err(fault),
+            seconds => seconds.map_err(|fault| brief(&fault)),
+        };
+        for record in self.runs.iter_mut().filter(|run| is_due(run)).map(|run| &mut run.record) {
+            record.status = if seconds.is_ok() { Status::Unfinished } else { Status::Invalid };
+            record.message = seconds.clone().err();
+        }
+        Ok(seconds.ok())
+    }
+
+    /// All points get their first seed before any gets its second. Runs that were cut short come last,
+    /// so that one which takes the process down with it cannot hold up the others.
+    pub fn run(&self, on_event: &mut dyn FnMut(Event)) -> Result<()> {
+        let Request { out, stop, overwrite, .. } = *self.request;
+        if overwrite {
+            Record::load_all(out)?.iter().try_for_each(|old| remove(&out.join(RUNS).join(&old.folder)))?;
+        }
+        let mut next_table = Instant::now();
+        for run in self.runs.iter().filter(|run| run.is_due).sorted_by_key(|run| (run.was_started, run.record.seed)) {
+            if let (Ok(built), false) = (&self.points[run.point].built, stop.load(Ordering::Relaxed)) {
+                self.work_on(built, run.record.clone(), on_event)?;
+            }
+            let began = Instant::now();
+            if began >= next_table {
+                self.publish(|table| table.save(out))?;
+                next_table = began + Duration::from_millis(100).max(20 * began.elapsed());
+            }
+        }
+        Ok(())
+    }
+
+    fn work_on(&self, built: &Built, mut record: Record, on_event: &mut dyn FnMut(Event)) -> Result<()> {
+        let (out, ranks) = (self.request.out, Ranks::alone());
+        let path = out.join(RUNS).join(&record.folder);
+        let Some(folder) = Folder::claim(&path, Existing::Resume)? else {
+            on_event(Event::Busy(&record));
+            return Ok(());
+        };
+        // Another process may have been here since the plan was made.
+        match Record::load(out, &record.folder)? {
+            Some(stored) if stored.status != Status::Invalid && !stored.is_same_point(&record) => {
+                return Err(Error::file(&path, "another sweep has put a different run here"));
+            }
+            Some(stored) if stored.status.is_final() => return Ok(()),
+            _ => record.save(out)?,
+        }
+        if record.status == Status::Invalid {
+            return Ok(());
+        }
+        on_event(Event::Starting(&record));
+        let request = self.training(built, record.seed, &path, &ranks);
+        let summary = train::train_in(&folder, &request, &mut |event| on_event(Event::Training(event)));
+        if summary.as_ref().is_ok_and(|summary| summary.interrupted) {
+            return Ok(());
+        }
+        match summary.and_then(|summary| self.score(&path, &summary)) {
+            Ok(outcome) => (record.status, record.outcome) = (Status::Finished, Some(outcome)),
+            Err(fault) => {
+                record.status = if matches!(fault, Error::Diverged { .. }) { Status::Diverged } else { Status::Failed };
+                record.message = Some(brief(&fault));
+            }
+        }
+        on_event(Event::Ended(&record));
+        record.save(out)
+    }
+
+    /// As `eval` would.
+    fn score(&self, path: &Path, summary: &Summary) -> Result<Outcome> {
+        let (model, mut all) = (Model::load(path)?, vec![]);
+        for set in self.request.sets {
+            let matched = matching::find(&model.systems, None, set)?;
+            let evaluation = Evaluation::new(self.request.device, &model, &matched, set, &Choice::ANY, None)?;
+            all.push(evaluation.score(self.request.horizons, Theta::Rediscovered, drop)?);
+        }
+        let scores = METRICS.map(|(name, metric)| {
+            let mut scores = by_horizon(all.iter().flat_map(|scores| &scores.horizons), |row| row.mean(metric));
+            scores.retain(|_, score| score.is_some());
+            scores.values_mut().for_each(|score| *score = score.filter(|score| score.is_finite()));
+            (name.to_owned(), scores)
+        });
+        let frames = all.iter().map(|scores| scores.frames).sum::<usize>().max(1);
+        let outcome = Outcome {
+            steps: summary.steps,
+            seconds: summary.training_seconds,
+            milliseconds_per_frame: 1e3 * all.iter().map(|scores| scores.seconds).sum::<f64>() / frames as f64,
+            valid_nrmse: summary.valid_nrmse,
+            scores: scores.into(),
+        };
+        match outcome.score("nrmse", 1).is_some_and(f64::is_infinite) {
+            true => Err(Error::Diverged { path: path.into(), cause: "its test predictions are not finite".into() }),
+            false => Ok(outcome),
+        }
+    }
+}
+
+fn remove(run: &Path) -> Result<()> {
+    let _held = Folder::claim(run, Existing::Overwrite)?
+        .ok_or_else(|| Error::file(run, "another discoc is training in this folder"))?;
+    std::fs::remove_dir_all(run).at(run)
+}

@@ -1,0 +1,271 @@
+//! A sweep's results: a row for each run, and their mean and spread for each point.
+
+use std::cmp::Ordering;
+use std::path::Path;
+
+use itertools::Itertools;
+use serde_json::{Map, Value, json};
+
+use super::record::{Outcome, RUNS, Record, Status};
+use super::{SPEC, short_name};
+use crate::Result;
+use crate::files::{self, Context};
+use crate::text::{self, duration, grouped};
+
+/// Columns that a varied name must not be taken for.
+const RESERVED: [&str; 17] = [
+    "seed",
+    "theta",
+    "nrmse",
+    "vrmse",
+    "persistence",
+    "valid_nrmse",
+    "learned",
+    "flops",
+    "discovery_flops",
+    "steps_done",
+    "status",
+    "message",
+    "folder",
+    "seconds",
+    "milliseconds_per_frame",
+    "seeds",
+    "finished",
+];
+
+#[derive(PartialEq)]
+pub struct Table {
+    /// Of the varied names.
+    pub titles: Vec<String>,
+    /// In the order of their values.
+    pub points: Vec<Row>,
+}
+
+#[derive(PartialEq)]
+pub struct Row {
+    /// For each varied name.
+    pub values: Vec<String>,
+    /// In the order of their seeds. There is at least one.
+    pub runs: Vec<Record>,
+}
+
+type Figure = Box<dyn Fn(&Outcome) -> Option<f64>>;
+
+/// Over the finished seeds.
+#[derive(Clone, Copy)]
+pub struct Spread {
+    pub mean: f64,
+    /// With n - 1, so it takes two seeds.
+    pub deviation: Option<f64>,
+}
+
+impl Row {
+    pub fn spread(&self, value: impl Fn(&Outcome) -> Option<f64>) -> Option<Spread> {
+        let values = self.runs.iter().filter_map(|run| value(run.outcome.as_ref()?)).collect_vec();
+        let (count, total) = (values.len() as f64, values.iter().sum::<f64>());
+        let squares = values.iter().map(|value| (value - total / count).powi(2)).sum::<f64>();
+        let deviation = Some((squares / (count - 1.0)).sqrt()).filter(|deviation| deviation.is_finite());
+        (count > 0.0).then_some(Spread { mean: total / count, deviation })
+    }
+
+    pub fn nrmse(&self, ahead: usize) -> Option<Spread> {
+        self.spread(|outcome| outcome.score("nrmse", ahead))
+    }
+
+    /// `3 finished`, or `2 finished, 1 diverged`.
+    pub fn statuses(&self) -> String {
+        let words = self.runs.iter().map(|run| run.status).sorted_by_key(|status| *status as u8).dedup_with_count();
+        words.map(|(count, status)| format!("{count} {}", status.word())).join(", ")
+    }
+}
+
+/// Numbers in their order, and then words.
+fn compare(a: &str, b: &str) -> Ordering {
+    let number = |text: &str| text.parse().unwrap_or(f64::INFINITY);
+    number(a).total_cmp(&number(b)).then_with(|| a.cmp(b))
+}
+
+impl Table {
+    pub fn new(records: Vec<Record>) -> Table {
+        let names = records.iter().flat_map(|run| &run.varied).map(|(name, _)| name.clone()).unique().collect_vec();
+        let title = |name: &String| {
+            let is_shared = names.iter().filter(|other| short_name(other) == short_name(name)).count() > 1;
+            if is_shared || RESERVED.contains(&short_name(name)) { name } else { short_name(name) }.to_owned()
+        };
+        let mut points: Vec<Row> = vec![];
+        for run in records {
+            let value = |name: &String| {
+                let typed = run.varied.iter().find(|(own, _)| own == name).map(|(_, value)| value);
+                typed
+                    .or(if name == SPEC { Some(&run.spec) } else { run.identity.get(name) })
+                    .cloned()
+                    .unwrap_or_default()
+            };
+            match points.iter_mut().rfind(|point| point.runs[0].is_same_point(&run)) {
+                Some(point) => point.runs.push(run),
+                None => points.push(Row { values: names.iter().map(value).collect(), runs: vec![run] }),
+            }
+        }
+        points.iter_mut().for_each(|point| point.runs.sort_by_key(|run| run.seed));
+        points.sort_by(|a, b| {
+            a.values.iter().zip(&b.values).fold(Ordering::Equal, |order, (a, b)| order.then(compare(a, b)))
+        });
+        Table { titles: names.iter().map(title).collect(), points }
+    }
+
+    pub fn runs(&self) -> impl Iterator<Item = (&Row, &Record)> {
+        self.points.iter().flat_map(|point| point.runs.iter().map(move |run| (point, run)))
+    }
+
+    /// `width=4 rate=1e-3`.
+    pub fn label(&self, point: &Row) -> String {
+        let label = self.titles.iter().zip(&point.values).map(|(title, value)| format!("{title}={value}")).join(" ");
+        if label.is_empty() { point.runs[0].spec.clone() } else { label }
+    }
+
+    pub fn horizons(&self) -> Vec<usize> {
+        let scores = self.runs().filter_map(|(_, run)| run.outcome.as_ref()?.scores.get("nrmse"));
+        scores.flat_map(|scores| scores.keys().copied()).chain([1]).sorted().dedup().collect()
+    }
+
+    /// Why runs did not finish, once for each point and cause.
+    pub fn faults(&self) -> Vec<String> {
+        let fault = |(point, run): (&Row, &Record)| {
+            Some(format!("{} ({}): {}", self.label(point), run.status.word(), run.message.as_ref()?))
+        };
+        self.runs().filter_map(fault).unique().collect()
+    }
+
+    /// Titles and rows for people. A title that starts with `>` is of numbers.
+    pub fn shown(&self) -> (Vec<String>, Vec<Vec<String>>) {
+        let horizons = self.horizons();
+        let titles = self.titles.iter().cloned().chain([">θ", ">learned", ">steps", ">time"].map(String::from));
+        let errors = horizons.iter().map(|ahead| format!(">NRMSE at t+{ahead}"));
+        let row = |point: &Row| {
+            let (sizes, mean) =
+                (point.runs[0].sizes, |value: fn(&Outcome) -> f64| point.spread(|own| Some(value(own))));
+            let figures = [
+                sizes.map(|sizes| grouped(sizes.theta)),
+                sizes.map(|sizes| grouped(sizes.learned)),
+                mean(|outcome| outcome.steps as f64).map(|steps| grouped(steps.mean.round())),
+                mean(|outcome| outcome.seconds).map(|seconds| duration(seconds.mean)),
+            ];
+            let error = |&ahead: &usize| match point.nrmse(ahead) {
+                Some(Spread { mean, deviation: Some(deviation) }) => format!("{mean:.2e} ± {deviation:.1e}"),
+                spread => text::score(spread.map(|spread| spread.mean)),
+            };
+            let figures = figures.map(|figure| figure.unwrap_or("-".into()));
+            point
+                .values
+                .iter()
+                .cloned()
+                .chain(figures)
+                .chain(horizons.iter().map(error))
+                .chain([point.statuses()])
+                .collect()
+        };
+        let mut rows: Vec<Vec<String>> = self.points.iter().map(row).collect();
+        if let Some(outcome) = self.runs().find_map(|(_, run)| run.outcome.as_ref()) {
+            let mut last_frame = vec![String::new(); self.titles.len() + 4];
+            last_frame.extend(horizons.iter().map(|&ahead| text::score(outcome.score("persistence", ahead))));
+            last_frame.push("last frame repeated".into());
+            rows.push(last_frame);
+        }
+        (titles.chain(errors).chain(["runs".into()]).collect(), rows)
+    }
+
+    pub fn start_of_row(&self, point: &Row) -> Map<String, Value> {
+        let value = |text: &String| text.parse().map_or_else(|_| json!(text), Value::Number);
+        self.titles.iter().cloned().zip(point.values.iter().map(value)).collect()
+    }
+
+    /// Each figure of an outcome, with its column's name.
+    fn figures(&self) -> Vec<(String, Figure)> {
+        let at = |metric: &'static str, ahead| Box::new(move |own: &Outcome| own.score(metric, ahead)) as Figure;
+        let first = ["nrmse", "vrmse", "persistence"].map(|metric| (metric.to_owned(), at(metric, 1)));
+        let later = self.horizons().into_iter().skip(1).map(|ahead| (format!("nrmse_{ahead}"), at("nrmse", ahead)));
+        let valid = ("valid_nrmse".to_owned(), Box::new(|own: &Outcome| own.valid_nrmse) as Figure);
+        first.into_iter().chain([valid]).chain(later).collect()
+    }
+
+    fn run_rows(&self, with_times: bool) -> Vec<Map<String, Value>> {
+        let figures = self.figures();
+        let row = |(point, run): (&Row, &Record)| {
+            let (mut row, sizes, outcome) = (self.start_of_row(point), run.sizes, run.outcome.as_ref());
+            let mut put = |name: &str, value: Value| _ = row.insert(name.into(), value);
+            put("seed", run.seed.into());
+            put("theta", sizes.map(|sizes| sizes.theta).into());
+            figures.iter().for_each(|(name, figure)| put(name, number(outcome.and_then(figure))));
+            put("learned", sizes.map(|sizes| sizes.learned).into());
+            put("flops", sizes.map(|sizes| sizes.flops).into());
+            put("discovery_flops", sizes.map(|sizes| sizes.discovery_flops).into());
+            put("steps_done", outcome.map(|outcome| outcome.steps).into());
+            if with_times {
+                put("seconds", outcome.map(|outcome| outcome.seconds).into());
+                put("milliseconds_per_frame", outcome.map(|outcome| outcome.milliseconds_per_frame).into());
+            }
+            put("status", run.status.word().into());
+            put("message", run.message.clone().into());
+            put("folder", (run.status != Status::Invalid).then(|| format!("{RUNS}/{}", run.folder)).into());
+            row
+        };
+        self.runs().map(row).collect()
+    }
+
+    fn point_rows(&self) -> Vec<Map<String, Value>> {
+        let mut figures = self.figures();
+        figures.push(("seconds".into(), Box::new(|own| Some(own.seconds))));
+        figures.push(("milliseconds_per_frame".into(), Box::new(|own| Some(own.milliseconds_per_frame))));
+        let row = |point: &Row| {
+            let (mut row, sizes) = (self.start_of_row(point), point.runs[0].sizes);
+            let mut put = |name: &str, value: Value| _ = row.insert(name.into(), value);
+            put("seeds", point.runs.len().into());
+            put("finished", point.runs.iter().filter(|run| run.status == Status::Finished).count().into());
+            put("theta", sizes.map(|sizes| sizes.theta).into());
+            put("learned", sizes.map(|sizes| sizes.learned).into());
+            for (name, figure) in &figures {
+                let spread = point.spread(figure);
+                put(&format!("{name}_mean"), number(spread.map(|spread| spread.mean)));
+                put(&format!("{name}_std"), number(spread.and_then(|spread| spread.deviation)));
+            }
+            row
+        };
+        self.points.iter().map(row).collect()
+    }
+
+    pub fn json(&self) -> Value {
+        json!({"varied": self.titles, "runs": self.run_rows(true), "points": self.point_rows()})
+    }
+
+    /// `results.csv` has no times, so that equal work gives equal bytes.
+    pub fn save(&self, out: &Path) -> Result<()> {
+        save_csv(&out.join("results.csv"), &self.run_rows(false))?;
+        save_csv(&out.join("summary.csv"), &self.point_rows())?;
+        files::save(&out.join("results.json"), format!("{:#}\n", self.json()))
+    }
+}
+
+/// JSON has no number for infinity.
+fn number(value: Option<f64>) -> Value {
+    if value.is_some_and(f64::is_infinite) { "inf".into() } else { value.into() }
+}
+
+/// A spreadsheet would run text that starts like a formula.
+fn as_text(text: &str) -> String {
+    let is_formula = text.trim_start().starts_with(['=', '+', '-', '@']) && text.parse::<f64>().is_err();
+    if is_formula { format!("'{text}") } else { text.into() }
+}
+
+fn save_csv(path: &Path, rows: &[Map<String, Value>]) -> Result<()> {
+    let cell = |value: &Value| match value {
+        Value::Null => String::new(),
+        Value::String(text) => as_text(text),
+        number => number.to_string(),
+    };
+    files::write_atomically(path, |file| {
+        let mut writer = csv::Writer::from_writer(file);
+        writer.write_record(rows.iter().take(1).flat_map(Map::keys).map(|title| as_text(title))).at(path)?;
+        rows.iter().try_for_each(|row| writer.write_record(row.values().map(cell))).at(path)?;
+        writer.flush().at(path)
+    })
+}
