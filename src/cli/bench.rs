@@ -204,7 +204,8 @@ impl Bench {
             let examples =
                 contexts.iter().map(|context| Example::new(context, &future, &predictor.scaler, recipe.loss, 0));
             let batches = [Batch { task: 0, examples: examples.try_collect()? }];
-            let mut learner = Learner::new(&self.device, State::new(model, vec![predictor], &recipe)?, &recipe)?;
+            let mut learner =
+                Learner::new(&self.device, State::new(model, vec![predictor], &recipe)?, &recipe, &Ranks::alone())?;
             let diverged =
                 || Error::Invalid("the loss is not finite on random values, so there is no update to time".into());
             return self.milliseconds(|| learner.step(&batches, 1e-6, &Ranks::alone())?.ok_or_else(diverged));

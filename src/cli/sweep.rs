@@ -1,5 +1,6 @@
 //! `discoc sweep`.
 
+use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::Ordering;
 
@@ -182,7 +183,9 @@ fn rehearse(sweep: &mut Sweep, shard: Shard) -> Result<Report> {
             seconds.map(duration),
             Some(row.statuses()),
         ];
-        rows.push(row.values.iter().cloned().chain(figures.map(|figure| figure.unwrap_or("-".into()))).collect());
+        rows.push(
+            table.heading(Some(row)).into_iter().chain(figures.map(|figure| figure.unwrap_or("-".into()))).collect(),
+        );
         let mut json = table.start_of_row(row);
         let about = json!({"estimated_steps": steps, "estimated_seconds": seconds, "runs_due": due, "message": row.runs[0].message});
         json.extend([json!(sizes), about].iter().filter_map(|part| part.as_object().cloned()).flatten());
@@ -195,7 +198,7 @@ fn rehearse(sweep: &mut Sweep, shard: Shard) -> Result<Report> {
     );
     let text = format!(
         "{}{faults}{} to do{part}, with about {} of training\n",
-        print::table(&[&table.titles[..], &titles].concat(), rows),
+        print::table(&[&table.heading(None)[..], &titles].concat(), rows),
         count(due_runs, "run"),
         duration(total)
     );
@@ -208,20 +211,22 @@ fn rehearse(sweep: &mut Sweep, shard: Shard) -> Result<Report> {
 /// A line for each run, and on a terminal its progress.
 fn progress(sweep: &Sweep) -> impl FnMut(Event) + use<> {
     let due = sweep.runs.iter().filter(|run| run.is_due && run.record.status != Status::Invalid).count();
-    let (mut started, mut training, mut told) = (0, None, vec![]);
+    let (mut started, mut training, mut told) = (0, None, HashSet::new());
     move |event| match event {
         Event::Starting(Record { folder, .. }) => {
             started += 1;
             print::aside(format!("run {started} of {due}: {folder}"));
             training = Some(shown());
         }
-        Event::Training(train::Event::Notice(notice)) if told.contains(&notice) => {}
-        Event::Training(train::Event::Validated { .. }) if !print::is_terminal() => {}
         Event::Training(event) => {
-            if let train::Event::Notice(notice) = &event {
-                told.push(notice.clone());
+            let is_news = match &event {
+                train::Event::Notice(notice) => told.insert(notice.clone()),
+                train::Event::Skipped { .. } => false,
+                _ => print::is_terminal(),
+            };
+            if let Some(show) = training.as_mut().filter(|_| is_news) {
+                show(event);
             }
-            training.iter_mut().zip([event]).for_each(|(show, event)| show(event));
         }
         Event::Ended(Record { outcome, status, message, .. }) => {
             training = None;

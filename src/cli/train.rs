@@ -105,6 +105,9 @@ pub fn shown() -> impl FnMut(Event) {
     let (bar, mut smooth_loss, mut validation) = (print::progress(PARTS as usize), None, String::new());
     move |event| match event {
         Event::Notice(text) => bar.suspend(|| print::notice(text)),
+        Event::Skipped { step } => bar.suspend(|| {
+            print::notice(format!("the loss or its gradient is not finite at step {step}: skipping the update"))
+        }),
         Event::Stepped { step, progress, loss } => {
             let is_first = smooth_loss.is_none();
             let loss = *smooth_loss.insert(smooth_loss.map_or(loss, |smooth: f64| smooth + 0.05 * (loss - smooth)));

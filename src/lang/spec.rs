@@ -49,6 +49,8 @@ pub struct Spec {
     pub(super) files: Arc<[SourceFile]>,
     /// Whether it comes from a model.
     pub(super) is_stored: bool,
+    /// Whether it was asked for by name. A later release may have another text under that name.
+    pub(crate) is_shipped: bool,
     /// Whether `drop_path` drops.
     pub(super) is_training: bool,
     /// Takes the place of the solver's `steps`.
@@ -114,7 +116,7 @@ impl Spec {
             ))
         };
         let (_, text) = SHIPPED.iter().find(|(shipped, _)| *shipped == name).ok_or_else(unknown)?;
-        Spec::parse(&format!("{name}.disco"), text)
+        Spec::parse(&format!("{name}.disco"), text).map(|spec| Spec { is_shipped: true, ..spec })
     }
 
     fn new(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Spec> {
@@ -125,6 +127,7 @@ impl Spec {
             modules: Arc::new(modules),
             overrides: BTreeMap::new(),
             is_stored,
+            is_shipped: false,
             is_training: false,
             solver_steps: None,
         })

@@ -95,7 +95,8 @@ impl Chart {
             Scale::over(heights, self.axes[1].is_log, 0.06),
         ];
         let place = |[x, y]: [f64; 2]| {
-            let shares = [scales[0].share(x), scales[1].share(y)];
+            // A line leaves through the top on its way to infinity.
+            let shares = [scales[0].share(x), if y == f64::INFINITY { 9.0 } else { scales[1].share(y) }];
             shares.iter().all(|share| share.is_finite()).then(|| {
                 [
                     tenths(left + shares[0] * (right - left)),

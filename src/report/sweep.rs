@@ -39,7 +39,7 @@ pub fn of_sweep(table: &Table, out: &Path, device: &Device, sets: &[Set]) -> Pag
     let (titles, rows) = table.shown();
     page.table(&titles, rows);
     table.faults().iter().for_each(|fault| page.warning(fault));
-    let scored = |row| Some(Scored { row, label: table.label(row), error: Row::nrmse(row, 1)?, colour: None });
+    let scored = |row| Some(Scored { row, label: Row::label(row), error: Row::nrmse(row, 1)?, colour: None });
     let mut points = table.points.iter().filter_map(scored).collect_vec();
     let named = (0..points.len()).sorted_by(|&a, &b| points[a].error.mean.total_cmp(&points[b].error.mean));
     named
@@ -57,7 +57,7 @@ pub fn of_sweep(table: &Table, out: &Path, device: &Device, sets: &[Set]) -> Pag
     if let Some((_, row, run)) = finished.min_by(|a, b| a.0.total_cmp(&b.0)) {
         page.paragraph(&format!(
             "The rest is about the run with the lowest validation error: {}, seed {}.",
-            table.label(row),
+            row.label(),
             run.seed
         ));
         let model = Model::load(&out.join(RUNS).join(&run.folder));

@@ -10,7 +10,7 @@ use super::point::Built;
 use super::record::{Outcome, RUNS, Record, Status};
 use super::{Request, Sweep, brief};
 use crate::files::Context;
-use crate::model::Model;
+use crate::model::{LATEST, Model};
 use crate::study::evaluate::{Choice, Evaluation};
 use crate::study::matching;
 use crate::study::score::{METRICS, Theta, by_horizon};
@@ -29,20 +29,8 @@ impl Sweep<'_> {
     fn training<'a>(&'a self, built: &'a Built, seed: u64, out: &'a Path, ranks: &'a Ranks) -> train::Request<'a> {
         let Request { device, sets, reading, from, stop, .. } = *self.request;
         let (spec, flags, seed, began) = (built.spec.clone(), &built.flags, Some(seed), Instant::now());
-        train::Request {
-            device,
-            ranks,
-            spec,
-            sets,
-            flags,
-            reading,
-            seed,
-            from,
-            out,
-            existing: Existing::Resume,
-            began,
-            stop,
-        }
+        let existing = if out.join(LATEST).exists() { Existing::Resume } else { Existing::Overwrite };
+        train::Request { device, ranks, spec, sets, flags, reading, seed, from, out, existing, began, stop }
     }
 
     /// Builds the kernels of a point that has work to do, and gives the seconds that a step takes.
@@ -89,7 +77,7 @@ impl Sweep<'_> {
     fn work_on(&self, built: &Built, mut record: Record, on_event: &mut dyn FnMut(Event)) -> Result<()> {
         let (out, ranks) = (self.request.out, Ranks::alone());
         let path = out.join(RUNS).join(&record.folder);
-        let Some(folder) = Folder::claim(&path, Existing::Resume)? else {
+        let Some(folder) = Folder::claim(&path, Existing::Overwrite)? else {
             on_event(Event::Busy(&record));
             return Ok(());
         };

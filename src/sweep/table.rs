@@ -12,6 +12,7 @@ use crate::Result;
 use crate::files::{self, Context};
 use crate::text::{self, duration, grouped};
 
+const MAX_COLUMNS: usize = 6;
 /// Columns that a varied name must not be taken for.
 const RESERVED: [&str; 17] = [
     "seed",
@@ -72,6 +73,15 @@ impl Row {
         self.spread(|outcome| outcome.score("nrmse", ahead))
     }
 
+    /// What was varied to make the point: `width=4 rate=1e-3`.
+    pub fn label(&self) -> String {
+        let Record { varied, spec, .. } = &self.runs[0];
+        let term = |(name, value): &(String, String)| {
+            if name == SPEC { value.clone() } else { format!("{}={value}", short_name(name)) }
+        };
+        if varied.is_empty() { spec.clone() } else { varied.iter().map(term).join(" ") }
+    }
+
     /// `3 finished`, or `2 finished, 1 diverged`.
     pub fn statuses(&self) -> String {
         let words = self.runs.iter().map(|run| run.status).sorted_by_key(|status| *status as u8).dedup_with_count();
@@ -117,10 +127,14 @@ impl Table {
         self.points.iter().flat_map(|point| point.runs.iter().map(move |run| (point, run)))
     }
 
-    /// `width=4 rate=1e-3`.
-    pub fn label(&self, point: &Row) -> String {
-        let label = self.titles.iter().zip(&point.values).map(|(title, value)| format!("{title}={value}")).join(" ");
-        if label.is_empty() { point.runs[0].spec.clone() } else { label }
+    /// The first cells of a row for people, or without a point their titles. Many varied names share one column.
+    pub fn heading(&self, point: Option<&Row>) -> Vec<String> {
+        match (point, self.titles.len() > MAX_COLUMNS) {
+            (Some(point), true) => vec![point.label()],
+            (Some(point), false) => point.values.clone(),
+            (None, true) => vec!["point".into()],
+            (None, false) => self.titles.clone(),
+        }
     }
 
     pub fn horizons(&self) -> Vec<usize> {
@@ -131,7 +145,7 @@ impl Table {
     /// Why runs did not finish, once for each point and cause.
     pub fn faults(&self) -> Vec<String> {
         let fault = |(point, run): (&Row, &Record)| {
-            Some(format!("{} ({}): {}", self.label(point), run.status.word(), run.message.as_ref()?))
+            Some(format!("{} ({}): {}", point.label(), run.status.word(), run.message.as_ref()?))
         };
         self.runs().filter_map(fault).unique().collect()
     }
@@ -139,7 +153,7 @@ impl Table {
     /// Titles and rows for people. A title that starts with `>` is of numbers.
     pub fn shown(&self) -> (Vec<String>, Vec<Vec<String>>) {
         let horizons = self.horizons();
-        let titles = self.titles.iter().cloned().chain([">θ", ">learned", ">steps", ">time"].map(String::from));
+        let titles = self.heading(None).into_iter().chain([">θ", ">learned", ">steps", ">time"].map(String::from));
         let errors = horizons.iter().map(|ahead| format!(">NRMSE at t+{ahead}"));
         let row = |point: &Row| {
             let (sizes, mean) =
@@ -155,10 +169,8 @@ impl Table {
                 spread => text::score(spread.map(|spread| spread.mean)),
             };
             let figures = figures.map(|figure| figure.unwrap_or("-".into()));
-            point
-                .values
-                .iter()
-                .cloned()
+            self.heading(Some(point))
+                .into_iter()
                 .chain(figures)
                 .chain(horizons.iter().map(error))
                 .chain([point.statuses()])
@@ -166,7 +178,7 @@ impl Table {
         };
         let mut rows: Vec<Vec<String>> = self.points.iter().map(row).collect();
         if let Some(outcome) = self.runs().find_map(|(_, run)| run.outcome.as_ref()) {
-            let mut last_frame = vec![String::new(); self.titles.len() + 4];
+            let mut last_frame = vec![String::new(); self.heading(None).len() + 4];
             last_frame.extend(horizons.iter().map(|&ahead| text::score(outcome.score("persistence", ahead))));
             last_frame.push("last frame repeated".into());
             rows.push(last_frame);

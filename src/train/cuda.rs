@@ -1,5 +1,8 @@
 //! Training on a GPU. Weights, gradient and moments stay there; the host fetches them to validate and to save.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use bytemuck::Zeroable;
 use itertools::Itertools;
 
@@ -10,14 +13,16 @@ use crate::Result;
 use crate::backend::cuda::library::TrainingKernels;
 use crate::backend::cuda::{Command, Gpu, Nccl, Rows};
 use crate::graph::weights::Weight;
+use crate::model::Part;
 use crate::model::cuda::Backprop;
-use crate::model::{Part, Predictor};
 use crate::solver::Steps;
 
 pub struct Resident {
     gpu: Gpu,
     kernels: TrainingKernels,
-    tasks: Vec<Backprop>,
+    recipe: Recipe,
+    /// By task and by the size of its batch, which under MPI may be a part of the recipe's.
+    programs: HashMap<(usize, usize), Backprop>,
     /// These are laid out alike, by the optimizer's slots.
     weights: Rows,
     gradient: Rows,
@@ -28,43 +33,58 @@ pub struct Resident {
 }
 
 impl Resident {
-    pub fn new(gpu: &Gpu, State { model, optimizer, predictors }: &State, recipe: &Recipe) -> Result<Resident> {
-        let (offsets, kernels) = (optimizer.offsets(), TrainingKernels::new(gpu)?);
+    pub fn new(gpu: &Gpu, state: &State, recipe: &Recipe) -> Result<Resident> {
+        let State { model, optimizer, predictors } = state;
+        let kernels = TrainingKernels::new(gpu)?;
         let (weights, gradient) = (gpu.rows(1, optimizer.len())?.for_all(), gpu.zeros(1, optimizer.len())?.for_all());
         for slot in &optimizer.slots {
             weights.part(slot.range.start, slot.range.len())?.upload([&model.weights[&slot.key].values[..]])?;
         }
-        let on_device = |(key, weight): &(String, Weight)| match offsets.get(key) {
-            Some(&offset) => weights.part(offset, weight.len()),
-            None => gpu.constant(&model.weights[key].values),
-        };
-        let task = |predictor: &Predictor| {
-            let of = |part| predictor.declared_by(part).iter().map(on_device).collect::<Result<_>>();
-            Backprop::new(
-                gpu,
-                &model.spec,
-                predictor,
-                recipe,
-                &[of(Part::Operator)?, of(Part::Hypernetwork)?, of(Part::Head)?],
-                (&gradient, &offsets),
-            )
-        };
-        let (tasks, moments): (_, Vec<Rows>) = (
-            predictors.iter().map(task).try_collect()?,
-            optimizer.moments.iter().map(|values| gpu.constant(values)).try_collect()?,
-        );
+        let moments: Vec<Rows> = optimizer.moments.iter().map(|values| gpu.constant(values)).try_collect()?;
         let (slots, updates) = (
             optimizer.slots.iter().map(|slot| slot.range.clone()).collect_vec(),
             gpu.constant(&vec![Update::zeroed(); optimizer.slots.len()])?,
         );
         let optimize = [kernels.optimize([&weights, &gradient], &moments, &slots, &updates)?];
-        Ok(Resident { gpu: gpu.clone(), kernels, tasks, weights, gradient, moments, updates, optimize, nccl: None })
+        let (gpu, recipe, programs) = (gpu.clone(), recipe.clone(), HashMap::new());
+        let mut resident =
+            Resident { gpu, kernels, recipe, programs, weights, gradient, moments, updates, optimize, nccl: None };
+        (0..predictors.len()).try_for_each(|task| resident.program(state, task, resident.recipe.batch).map(drop))?;
+        Ok(resident)
+    }
+
+    fn program(
+        &mut self,
+        State { model, optimizer, predictors }: &State,
+        task: usize,
+        batch: usize,
+    ) -> Result<&Backprop> {
+        let place = match self.programs.entry((task, batch)) {
+            Entry::Occupied(built) => return Ok(built.into_mut()),
+            Entry::Vacant(place) => place,
+        };
+        let (predictor, offsets) = (&predictors[task], optimizer.offsets());
+        let on_device = |(key, weight): &(String, Weight)| match offsets.get(key) {
+            Some(&offset) => self.weights.part(offset, weight.len()),
+            None => self.gpu.constant(&model.weights[key].values),
+        };
+        let of = |part| predictor.declared_by(part).iter().map(on_device).collect::<Result<_>>();
+        let (weights, recipe) =
+            ([of(Part::Operator)?, of(Part::Hypernetwork)?, of(Part::Head)?], Recipe { batch, ..self.recipe.clone() });
+        Ok(place.insert(Backprop::new(
+            &self.gpu,
+            &model.spec,
+            predictor,
+            &recipe,
+            &weights,
+            (&self.gradient, &offsets),
+        )?))
     }
 }
 
 impl Trainer for Resident {
-    fn accumulate(&mut self, _: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>> {
-        self.tasks[batch.task].accumulate(&batch.examples)
+    fn accumulate(&mut self, state: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>> {
+        self.program(state, batch.task, batch.examples.len())?.accumulate(&batch.examples)
     }
 
     fn pool(&mut self, ranks: &Ranks) -> Result<()> {

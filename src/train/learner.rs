@@ -70,7 +70,9 @@ impl State {
 }
 
 impl Learner {
-    pub fn new(device: &Device, state: State, recipe: &Recipe) -> Result<Learner> {
+    pub fn new(device: &Device, state: State, recipe: &Recipe, ranks: &Ranks) -> Result<Learner> {
+        let share = ranks.share(recipe.batch * recipe.accumulate)?;
+        let recipe = &Recipe { batch: recipe.batch.min(share.len()), ..recipe.clone() };
         let uses = state.predictors.iter().map(|predictor| {
             let keys: HashSet<_> = predictor.declared().map(|(key, _)| key).collect();
             state.optimizer.slots.iter().map(|slot| keys.contains(&slot.key)).collect()

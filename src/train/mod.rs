@@ -62,6 +62,10 @@ pub enum Event {
         progress: f64,
         loss: f64,
     },
+    /// The loss or its gradient was not finite, so there was no update.
+    Skipped {
+        step: u64,
+    },
     Validated {
         step: u64,
         nrmse: f64,

@@ -18,7 +18,7 @@ pub fn seconds_per_step(request: &Request) -> Result<f64> {
     let few = Recipe { batch: whole.batch.min(rayon::current_num_threads()), accumulate: 1, ..whole.clone() };
     let [few_examples, all_examples] =
         [&few, whole].map(|recipe| Sampler::new(&tasks, &trained.predictors, recipe, seed, request.ranks));
-    let mut learner = Learner::new(request.device, trained, whole)?;
+    let mut learner = Learner::new(request.device, trained, whole, request.ranks)?;
     let mut time = |sampler: &mut Sampler| -> Result<f64> {
         let steps = tasks.len() as u64;
         let each = (0..steps).map(|step| {

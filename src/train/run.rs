@@ -73,7 +73,7 @@ pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn 
         ));
     }
     let learned = trained.optimizer.len();
-    let learner = Learner::new(request.device, trained, &recipe)?;
+    let learner = Learner::new(request.device, trained, &recipe, request.ranks)?;
     if !is_resumed {
         folder.clear()?;
     }
@@ -111,7 +111,7 @@ pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn 
 pub fn follow(Start { trained, history, tasks, .. }: Start, request: &Request) -> Result<()> {
     let Request { device, ranks, stop, .. } = *request;
     let sampler = Sampler::new(&tasks, &trained.predictors, &history.settings, history.seed, ranks)?;
-    let mut learner = Learner::new(device, trained, &history.settings)?;
+    let mut learner = Learner::new(device, trained, &history.settings, ranks)?;
     sampler.feed(history.step, |feed| {
         while let Some(rate) = ranks.next_rate(0.0, stop.load(Ordering::Relaxed)) {
             learner.step(&feed.batches()?, rate, ranks)?;
@@ -201,9 +201,7 @@ impl Run<'_> {
         let step = self.history.step;
         self.state.skipped += 1;
         self.log.write(step, self.clock(), vec![("skipped".into(), self.state.skipped as f64)])?;
-        (self.on_event)(Event::Notice(format!(
-            "the loss or its gradient is not finite at step {step}: skipping the update"
-        )));
+        (self.on_event)(Event::Skipped { step });
         if in_a_row == PATIENCE {
             Err(self.diverged(&format!("the loss has not been finite for {PATIENCE} steps")))
         } else {

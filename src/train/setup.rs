@@ -158,7 +158,8 @@ fn same_run(request: &Request, spec: &Spec, saved: &History) -> Result<Recipe, S
         request.spec.given().into_iter().find(|(name, value)| parameters.get(name) != Some(value))
     {
         Err(format!("this run was not started with --set {name}={value}"))
-    } else if request.spec.digest() != spec.digest() {
+    } else if request.spec.digest() != spec.digest() && !(request.spec.is_shipped && request.spec.name() == spec.name())
+    {
         Err(format!("{} is not the spec that this run was started with", request.spec.name()))
     } else if saved.reading != (Reading { skip: saved.reading.skip.clone(), ..request.reading.clone() })
         || !saved.reading.skip.iter().all(|span| request.reading.skip.contains(span))

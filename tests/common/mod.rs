@@ -23,6 +23,10 @@ impl Project {
         std::fs::write(self.path(name), content).unwrap();
     }
 
+    pub fn read(&self, name: &str) -> String {
+        std::fs::read_to_string(self.path(name)).unwrap()
+    }
+
     pub fn process(&self, words: &str) -> std::process::Command {
         let mut process = std::process::Command::new(env!("CARGO_BIN_EXE_discoc"));
         process.current_dir(self.0.path()).args(words.split_whitespace());
