@@ -49,6 +49,8 @@ pub struct Domain {
     pub(crate) boundary: Vec<Boundary>,
     /// Fields that are constant in time, and so no part of the state.
     pub(crate) constants: usize,
+    /// The bits of the time between frames, and then of the cell size along each axis.
+    steps: Vec<u64>,
 }
 
 impl Domain {
@@ -66,7 +68,25 @@ impl Domain {
                 "a {shown} grid is too large: a frame holds {MAX_STORED_VALUES} values at most"
             )));
         }
-        Ok(Domain { grid: grid.to_vec(), fields, boundary: per_axis(boundary, rank)?, constants: 0 })
+        let steps = vec![1f64.to_bits(); rank + 1];
+        Ok(Domain { grid: grid.to_vec(), fields, boundary: per_axis(boundary, rank)?, constants: 0, steps })
+    }
+
+    /// Gives what a spec reads as `spacing`, the cell size along each axis, and as `time_step`. Both are 1 otherwise.
+    pub fn with_steps(self, spacing: &[f64], time_step: f64) -> Result<Domain> {
+        let steps = [&[time_step], spacing].concat();
+        if spacing.len() != self.rank() || steps.iter().any(|step| !step.is_normal() || *step < 0.0) {
+            return Err(Error::Invalid("a grid takes a cell size for each axis, and a time step, all above 0".into()));
+        }
+        Ok(Domain { steps: steps.into_iter().map(f64::to_bits).collect(), ..self })
+    }
+
+    pub(crate) fn time_step(&self) -> f64 {
+        f64::from_bits(self.steps[0])
+    }
+
+    pub(crate) fn spacing(&self) -> Vec<f64> {
+        self.steps[1..].iter().copied().map(f64::from_bits).collect()
     }
 
     pub(crate) fn with_constants(self, constants: usize) -> Result<Domain> {
@@ -77,7 +97,8 @@ impl Domain {
     }
 
     pub(crate) fn on_grid(&self, grid: &[usize]) -> Result<Domain> {
-        Domain::new(grid, self.fields, &self.boundary)?.with_constants(self.constants)
+        let domain = Domain::new(grid, self.fields, &self.boundary)?.with_constants(self.constants)?;
+        Ok(Domain { steps: self.steps.clone(), ..domain })
     }
 
     pub(crate) fn constants_len(&self) -> usize {

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use itertools::Itertools;
 
 use super::expr::{Args, float};
-use crate::graph::op::{Attention, Contract, Margin, Statistic};
+use crate::graph::op::{Attention, Margin, Statistic};
 use crate::graph::plan::{Expr, Kernel, Plan, Stored, TensorId};
 use crate::graph::shape::{CHANNEL, Shape};
 
@@ -121,12 +121,10 @@ impl<'a, D: Dialect> Source<'a, D> {
         self.margins(margins);
     }
 
-    pub fn contract(&mut self, contract: &Contract, factors: [TensorId; 2]) {
-        self.arg("LEFT", factors[0]);
-        self.arg("RIGHT", factors[1]);
-        self.define("SIZES", contract.sizes.iter().format(", "));
-        for (name, strides) in ["LEFT_STRIDES", "RIGHT_STRIDES", "RESULT_STRIDES"].into_iter().zip(contract.strides) {
-            self.define(name, strides.iter().format(", "));
+    /// Defines `LEFT_NAME`, `RIGHT_NAME` and `RESULT_NAME`: a contraction's strides, in some order.
+    pub fn strides(&mut self, name: &str, strides: [&[usize]; 3]) {
+        for (operand, strides) in ["LEFT", "RIGHT", "RESULT"].into_iter().zip(strides) {
+            self.define(&format!("{operand}_{name}"), strides.iter().format(", "));
         }
     }
 

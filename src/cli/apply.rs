@@ -46,7 +46,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let constants =
         input.tensor("constants")?.map_or(Ok((0, vec![])), |given| constants(given, batch, grid)).at(path)?;
     let domain = domain.with_constants(constants.0)?;
-    let (device, operator, mut learned) = (common.device()?, spec.operator(&domain)?, vec![]);
+    let (device, operator, mut learned) = (common.device()?, spec.right_hand_side(&domain)?, vec![]);
     let (declared, layout) = (&operator.network.weights, &operator.layout);
     for weight in declared {
         let given = input.require(&weight.name)?;

@@ -191,7 +191,7 @@ impl Bench {
         let constants =
             (0..self.domain.constants).map(|index| Constant { name: index.to_string(), scale: 1.0 }).collect();
         let system = System { statistics, constants, ..System::new("random", &self.domain.boundary, &fields) };
-        let predictor = Predictor::new(&self.device, &self.spec, &system, &self.domain.grid)?;
+        let predictor = Predictor::new(&self.device, &self.spec, &system, self.domain.clone())?;
         let mut model = Model::untrained(self.spec.clone(), vec![system]);
         model.initialise(&predictor, &mut self.random);
         let (frames, constants) = (predictor.context * self.domain.state_len(), self.domain.constants_len());

@@ -15,8 +15,8 @@ use super::target::{self, Built, Target};
 use crate::files;
 use crate::graph::weights::{Depends, Layout};
 use crate::graph::{Differentiate, describe};
-use crate::lang::{Discovery, OperatorNetwork, Settings};
-use crate::model::{Lowered, Part, all_gradients};
+
+use crate::model::{Course, Lowered, Part, all_gradients};
 use crate::text::{count, grouped, metric};
 use crate::{Error, Result};
 
@@ -64,7 +64,7 @@ enum Emit {
     Ptx,
 }
 
-pub fn run(args: Args, common: &Common) -> Result<Report> {
+pub fn run(mut args: Args, common: &Common) -> Result<Report> {
     let needs_ptx = args.emit.contains(&Emit::Ptx);
     if needs_ptx && args.target != Target::Cuda {
         return Err(Error::Invalid("--emit ptx needs --target cuda".into()));
@@ -73,7 +73,11 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let (operator, discovery) = match spec.networks(&domain) {
         // The operator is of use alone, on grids that are too small or too odd for the hypernetwork.
         Err(Error::Spec(faults)) if faults.concern_only_the_grid() && args.network == Part::Operator => {
-            let (operator, roomy) = (spec.operator(&domain)?, spec.roomy(&domain)?);
+            let (operator, roomy) = (
+                spec.right_hand_side(&domain)
+                    .map_err(|own| if matches!(own, Error::Spec(_)) { own } else { Error::Spec(faults) })?,
+                spec.roomy(&domain)?,
+            );
             notice(format!(
                 "the hypernetwork does not fit this grid; its figures are for {}",
                 roomy.grid.iter().join("x")
@@ -82,11 +86,13 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         }
         networks => networks?,
     };
-    let OperatorNetwork { network, layout, settings: Settings { solver, .. } } = operator;
-    let others = discovery
-        .into_iter()
-        .flat_map(|Discovery { hypernetwork, head, .. }| [(Part::Hypernetwork, hypernetwork), (Part::Head, head)]);
-    let parts = [(Part::Operator, network)].into_iter().chain(others).map(|(part, network)| {
+    let (solver, is_direct) = (operator.settings.solver, operator.settings.course == Course::Direct);
+    let layout = if is_direct { Layout::default() } else { operator.layout.clone() };
+    let name = |part: Part| if is_direct { "next" } else { part.name() };
+    if is_direct && args.network == Part::Operator {
+        args.network = Part::Hypernetwork;
+    }
+    let parts = operator.written(discovery).into_iter().map(|(part, network)| {
         let gradients = (args.gradients && part == args.network).then(|| all_gradients(&network, layout.len()).0);
         let gradients = gradients.map(|all| Differentiate { argument: part != Part::Hypernetwork, ..all });
         Ok((part, Lowered::with_gradients(network, gradients)?))
@@ -105,7 +111,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let mut text = format!("{} on {domain}\n\n{}", spec.name(), details(shown, &layout));
     let totals = parts.iter().map(|(part, Lowered { network, plan })| {
         let work = [metric(plan.flops() as f64, "FLOP"), metric(4.0 * plan.workspace as f64, "B")];
-        [part.name().into(), grouped(network.learned()), plan.kernels.len().to_string()]
+        [name(*part).into(), grouped(network.learned()), plan.kernels.len().to_string()]
             .into_iter()
             .chain(work)
             .collect()
@@ -114,18 +120,18 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let steps = solver
         .fixed_steps()
         .map_or(format!("adaptive, at most {} steps", solver.max_steps), |steps| count(steps, "step"));
+    let solver = if is_direct { "none".into() } else { format!("{}, {steps}", solver.method.name) };
     _ = writeln!(
         text,
-        "\nθ: {}; learned weights: {}; solver: {}, {steps}",
+        "\nθ: {}; learned weights: {}; solver: {solver}",
         count(layout.len(), "value"),
-        grouped(learned),
-        solver.method.name
+        grouped(learned)
     );
     _ = writeln!(text, "{}, in {seconds:.2} s", built.text);
 
     let networks = parts.iter().map(|(part, Lowered { network, plan })| {
         let figures = json!({"learned": network.learned(), "flops": plan.flops(), "kernels": plan.kernels.len(), "workspace_bytes": 4 * plan.workspace});
-        (part.name().to_owned(), figures)
+        (name(*part).to_owned(), figures)
     });
     let operator = &parts[0].1.plan;
     let mut json = json!({

@@ -11,6 +11,7 @@ use crate::study::evaluate::{Choice, Evaluation};
 use crate::study::matching;
 use crate::{Result, report};
 
+use crate::study::recovery::{Recovered, recovered};
 use crate::study::score::{Horizon, METRICS, Metric, Scores, Theta, by_horizon};
 use crate::text::{self, count};
 
@@ -68,7 +69,13 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
             (evaluation.field_names(), evaluation.trajectories.len(), &evaluation.windows);
         let (name, grid) = (&matched.system.name, set.description().grid());
         let scored = format!("{} of {}", count(windows.len(), "context"), count(trajectories, "trajectory"));
-        text.push(format!("{name} on {}: {scored}\n{}", grid.iter().join("x"), describe(&scores, &names)));
+        let recovered = recovered(&evaluation)?;
+        text.push(format!(
+            "{name} on {}: {scored}\n{}{}",
+            grid.iter().join("x"),
+            describe(&scores, &names),
+            compare(&recovered)
+        ));
 
         let mut system = metrics(&scores.horizons, |row, metric| row.mean(metric));
         let of_field = |(field, name): (usize, &String)| {
@@ -77,7 +84,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         let about = json!({
             "system": name, "grid": grid, "trajectories": trajectories, "windows": windows.len(),
             "fields": names.iter().enumerate().map(of_field).collect::<Value>(),
-            "solver": scores.steps, "frames": scores.frames, "diverged": scores.diverged,
+            "solver": scores.steps, "frames": scores.frames, "diverged": scores.diverged, "coefficients": recovered,
         });
         about.as_object().into_iter().flatten().for_each(|(key, value)| system[key] = value.clone());
         systems.push(system);
@@ -113,4 +120,17 @@ fn describe(scores: &Scores, names: &[String]) -> String {
     };
     let table = print::table(&["", ">NRMSE", ">VRMSE", ">NRMSE of the last frame"], rows);
     format!("{table}{diverged}for {}, {}", count(scores.frames, "frame"), print::steps(scores.steps))
+}
+
+fn compare(recovered: &[Recovered]) -> String {
+    let row = |own: &Recovered| {
+        let shares =
+            [own.median_relative_error, own.worst_relative_error].map(|share| format!("{:.2}%", 100.0 * share));
+        [own.name.clone(), text::significant(own.recorded), text::score(Some(own.error))]
+            .into_iter()
+            .chain(shares)
+            .collect()
+    };
+    let titles = ["θ against the data's", ">rms recorded", ">rms error", ">median", ">worst"];
+    if recovered.is_empty() { String::new() } else { print::table(&titles, recovered.iter().map(row)) }
 }

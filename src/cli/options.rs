@@ -116,10 +116,7 @@ impl Common {
             let system = System::new(&description.name, &description.boundary(), &fields);
             let system = system.offering(&description.constant_fields(), &model.spec, &description.grid())?;
             let (operator, discovery) = model.spec.networks(&system.domain(&description.grid())?)?;
-            if operator.network.learned()
-                + discovery.map_or(0, |found| found.hypernetwork.learned() + found.head.learned())
-                > 0
-            {
+            if operator.written(discovery).iter().any(|(_, network)| network.learned() > 0) {
                 return Err(Error::file(path, "this spec has weights to learn: train it, and give the model"));
             }
             if !model.systems.contains(&system) {
@@ -195,7 +192,8 @@ impl Shape {
         let boundary = if self.grid.is_some() { std::mem::take(&mut reading.boundary) } else { vec![] };
         let like = match &self.like {
             Some(path) => {
-                Some(corpus::only_set(open(std::slice::from_ref(path), &reading, &[])?)?.description().domain()?)
+                let set = corpus::only_set(open(std::slice::from_ref(path), &reading, &[])?)?;
+                Some(set.files[0].sampled(set.description().domain()?)?)
             }
             None if reading.flags().is_empty() || self.grid.is_none() => None,
             None => return Err(Error::Invalid(format!("{} is for data: give that with --like", reading.flags()[0]))),
@@ -210,7 +208,11 @@ impl Shape {
             Some(like) if boundary.is_empty() => Domain::new(grid, fields, &like.boundary),
             _ => Domain::new(grid, fields, or_walls(&boundary)),
         };
-        domain?.with_constants(constants.or(like.map(|like| like.constants)).unwrap_or(0))
+        let domain = domain?.with_constants(constants.or(like.as_ref().map(|like| like.constants)).unwrap_or(0))?;
+        match like.filter(|like| like.rank() == domain.rank()) {
+            Some(like) => domain.with_steps(&like.spacing(), like.time_step()),
+            None => Ok(domain),
+        }
     }
 }
 

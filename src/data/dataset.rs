@@ -11,6 +11,7 @@ use super::resample::Resampling;
 use super::source::Source;
 use super::storage::array::{Steps, Window};
 use super::{Coefficients, Description, Grid, Read, Reading, Variable};
+use crate::domain::Domain;
 use crate::domain::{Boundary, per_axis};
 use crate::files::Context;
 use crate::text::{count, significant, suggest};
@@ -169,6 +170,12 @@ impl Dataset {
     /// The mean over the first trajectory, if the file has times.
     pub fn time_step(&self) -> Option<f64> {
         self.source.time_step.map(|step| step * self.frames.step as f64)
+    }
+
+    /// `domain`, with the file's cell sizes and time step where it has them.
+    pub fn sampled(&self, domain: Domain) -> Result<Domain> {
+        let spacing = self.description.axes.iter().map(|axis| axis.cell_size().unwrap_or(1.0));
+        domain.with_steps(&spacing.collect::<Vec<_>>(), self.time_step().unwrap_or(1.0))
     }
 
     /// Frames may lie past the file's last. With no times in the file, they are the stored frames' indices.

@@ -60,7 +60,7 @@ fn operation(op: &Op) -> String {
         Op::Reduce(statistic) => statistic.name().into(),
         Op::Conv(conv) => convolution(conv),
         Op::Attention(attention) => format!("attention[{}, {} heads]", AXES[attention.axis], attention.heads),
-        Op::Contract(_) => "compose".into(),
+        Op::Contract(_) => "contract".into(),
         Op::Correlate(conv) => format!("weights_of_{}", convolution(conv)),
         Op::Fold(_) => "fold".into(),
         Op::AttentionGradient(attention) => format!("gradient_of_{}", operation(&Op::Attention(*attention))),
@@ -151,7 +151,7 @@ impl Formula<'_> {
                 let op = if operands.len() == 3 { Op::Attention } else { Op::AttentionGradient };
                 format!("{}({})", operation(&op(*attention)), self.list(operands))
             }
-            Work::Contract { factors, .. } => format!("compose({})", factors.map(|f| self.tensor(f)).join(", ")),
+            Work::Contract { factors, .. } => format!("contract({})", factors.map(|f| self.tensor(f)).join(", ")),
             Work::Map | Work::Reduce => String::new(),
         }
     }

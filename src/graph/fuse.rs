@@ -132,8 +132,8 @@ impl Fuser<'_> {
         let can_join = |consumer: NodeId| {
             let node = self.graph.node(consumer);
             match kernel.work {
-                // It adds up in place, so it has no one moment at which to apply arithmetic.
-                Work::Correlate { .. } => node.op.is_sink(),
+                // One adds up in place, and the other has no channels and cells, so neither can apply arithmetic.
+                Work::Correlate { .. } | Work::Contract { .. } => node.op.is_sink(),
                 _ => {
                     (matches!(node.op, Op::Unary(_) | Op::Binary(_)) || node.op.is_sink()) && node.shape == value.shape
                 }

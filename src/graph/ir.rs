@@ -13,7 +13,7 @@ use luminal::prelude::{
     Dependency, Graph, ShapeTracker, Tensor, ToIdsMut, move_outgoing_edge, move_references, symbolic::Expression,
 };
 
-use super::op::{Binary, Number, Op, Port, Unary};
+use super::op::{Binary, Contract, Number, Op, Port, Unary};
 use super::primitives;
 use super::shape::Shape;
 
@@ -106,6 +106,11 @@ pub trait Ir {
         let (front, back) = (self.concat(front, axis), self.concat(back, axis));
         let shape = self.shape(front).with(axis, self.shape(front)[axis] + self.shape(back)[axis]);
         self.derive(Op::Concat { axis }, shape, &[front, back])
+    }
+
+    /// Its result is flat.
+    fn contract(&mut self, contract: Contract, factors: [NodeId; 2], name: &Arc<str>) -> NodeId {
+        self.push(Op::Contract(contract), Shape::vector(contract.result_len()), &factors, name)
     }
 
     fn output(&mut self, x: NodeId, port: Port) -> NodeId {

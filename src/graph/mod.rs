@@ -11,6 +11,7 @@ pub mod plan;
 pub mod primitives;
 pub mod shape;
 mod simplify;
+pub mod spectral;
 #[cfg(test)]
 mod tests;
 mod transpose;

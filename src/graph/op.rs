@@ -308,9 +308,30 @@ impl Attention {
 }
 
 /// `out[i · strides[2]] = Σ a[i · strides[0]] * b[i · strides[1]]` over all `i` below `sizes`:
-/// a small product of two weight tensors. An index with stride 0 in `out` is summed over.
+/// a product of two tensors, as in einsum. An index with stride 0 in `out` is summed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Contract {
-    pub sizes: [usize; 4],
-    pub strides: [[usize; 4]; 3],
+    pub sizes: [usize; INDICES],
+    pub strides: [[usize; INDICES]; 3],
+}
+
+pub const INDICES: usize = 5;
+
+impl Contract {
+    /// Each of the two factors and the result is row-major over the indices that it lists, by their places in `sizes`.
+    pub fn new(sizes: &[usize], orders: [&[usize]; 3]) -> Contract {
+        let strides = orders.map(|order| {
+            let mut strides = [0; INDICES];
+            order.iter().rev().fold(1, |stride, &index| {
+                strides[index] = stride;
+                stride * sizes[index]
+            });
+            strides
+        });
+        Contract { sizes: std::array::from_fn(|index| sizes.get(index).copied().unwrap_or(1)), strides }
+    }
+
+    pub fn result_len(&self) -> usize {
+        self.sizes.iter().zip(self.strides[2]).filter(|(_, stride)| *stride > 0).map(|(size, _)| size).product()
+    }
 }

@@ -78,16 +78,11 @@ fn compose(graph: &mut Graph, id: NodeId) -> Option<NodeId> {
     let (inner, input, inner_weights) = dense_conv(graph, middle).filter(|(conv, ..)| conv.is_pointwise())?;
     let [inputs, between, outputs] = [input, middle, id].map(|node| graph.shape(node).channels());
     let taps = outer.taps();
-    let product = Op::Contract(Contract {
-        sizes: [outputs, inputs, between, taps],
-        strides: [
-            [between * taps, 0, taps, 1],
-            if inner.transposed { [0, between, 1, 0] } else { [0, 1, inputs, 0] },
-            [inputs * taps, taps, 0, 1],
-        ],
-    });
+    let inner_order = if inner.transposed { [1, 2] } else { [2, 1] };
+    let product =
+        Op::Contract(Contract::new(&[outputs, inputs, between, taps], [&[0, 2, 3], &inner_order, &[0, 1, 3]]));
     let (shape, weights_shape) = (graph.shape(id), Shape::vector(outputs * inputs * taps));
-    // The product of the weights is not vectorised, so its work counts for more.
+    // The product of the weights may not fill its vectors, so its work counts for more.
     let composed = Op::Conv(outer).flops(graph.shape(input), shape);
     let composed = composed.saturating_add(product.flops(weights_shape, weights_shape).saturating_mul(16));
     if graph.consumers(middle) != [id] || composed >= Op::Conv(outer).flops(graph.shape(middle), shape) {

@@ -13,5 +13,7 @@ mod syntax_error;
 mod tests;
 
 pub use diagnostic::Diagnostics;
-pub use eval::{Discovery, Network, OperatorNetwork, Settings};
+pub use eval::{Network, OperatorNetwork, Settings};
+#[cfg(test)]
+pub use modules::SHIPPED;
 pub use spec::{Spec, StoredSpec};

@@ -19,6 +19,14 @@ const LIBRARY: [(&str, &str); 3] = [
     ("std.transformer", include_str!("std/transformer.disco")),
 ];
 
+macro_rules! shipped {
+    ($($name:literal),*) => { [$(($name, include_str!(concat!("../../operators/", $name, ".disco")))),*] };
+}
+/// Each is also the module `operators.NAME`.
+pub const SHIPPED: [(&str, &str); 12] = shipped![
+    "disco", "flux", "fno", "forced", "geps", "heat", "lowrank", "mpp", "physics", "quick", "spectral", "unet"
+];
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SourceFile {
     pub name: String,
@@ -111,6 +119,10 @@ impl Modules {
         self.networks.iter().find(|network| network.name.text == name)
     }
 
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name.text == name)
+    }
+
     /// The files that a model must keep. The builtins belong to the compiler.
     pub fn files_to_keep(&self) -> Vec<SourceFile> {
         self.files.iter().filter(|file| !(file.is_library && file.name == BUILTINS)).cloned().collect()
@@ -120,6 +132,11 @@ impl Modules {
     pub fn module_defining(name: &str) -> Option<&'static str> {
         LIBRARY.iter().find(|(_, text)| text.contains(&format!("\nblock {name}("))).map(|(module, _)| *module)
     }
+}
+
+fn built_in() -> impl Iterator<Item = (String, &'static str)> {
+    let shipped = SHIPPED.map(|(name, text)| (format!("operators.{name}"), text));
+    LIBRARY.map(|(name, text)| (name.into(), text)).into_iter().chain(shipped)
 }
 
 struct Loader<'a> {
@@ -133,7 +150,7 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn library(&self, name: &str) -> Option<SourceFile> {
         let kept = self.kept.iter().find(|file| file.is_library && file.name == name).cloned();
-        let built_in = LIBRARY.iter().find(|(module, _)| *module == name);
+        let built_in = built_in().find(|(module, _)| *module == name);
         kept.or(built_in.map(|(_, text)| SourceFile { is_library: true, ..SourceFile::new(name, text) }))
     }
 
@@ -164,7 +181,9 @@ impl Loader<'_> {
         let found = match is_path {
             _ if self.files.len() >= MAX_FILES => Err(format!("a spec may use {MAX_FILES} files at most")),
             true => (self.finder)(&self.files[from], &target.text),
-            false => self.library(&target.text).ok_or_else(|| suggest(&target.text, LIBRARY.map(|(name, _)| name))),
+            false => self
+                .library(&target.text)
+                .ok_or_else(|| suggest(&target.text, built_in().collect::<Vec<_>>().iter().map(|(name, _)| &**name))),
         };
         match found {
             Err(hint) => self.faults.push(Diagnostic::new(target.span, format!("cannot use `{}`", target.text), hint)),

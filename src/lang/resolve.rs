@@ -12,7 +12,7 @@ use super::syntax::*;
 use crate::text::{closest, count, suggest};
 
 /// Each network, and the most arguments it takes.
-const NETWORKS: [(&str, usize); 3] = [("operator", 2), ("hypernetwork", 1), ("head", 1)];
+const NETWORKS: [(&str, usize); 4] = [("operator", 2), ("hypernetwork", 1), ("head", 1), ("next", 1)];
 
 pub fn check(modules: &Modules) -> Vec<Diagnostic> {
     let mut checker = Checker { modules, globals: Namespace::default(), locals: vec![], faults: vec![] };
@@ -99,6 +99,21 @@ impl<'a> Checker<'a> {
         self.distinct(modules.sections.iter().map(|section| &section.name));
         modules.networks.iter().for_each(|network| self.network(network));
         modules.sections.iter().for_each(|section| self.section(section));
+        self.exclusive(
+            "next",
+            &["operator", "hypernetwork", "head", "solver", "code"],
+            "`next` gives the next frame itself, with no ODE and no θ",
+        );
+        self.exclusive("code", &["hypernetwork"], "a head reads either a fitted code or a hypernetwork's token");
+    }
+
+    fn exclusive(&mut self, one: &str, others: &[&str], hint: &str) {
+        let names =
+            self.modules.networks.iter().map(|own| &own.name).chain(self.modules.sections.iter().map(|own| &own.name));
+        let is_there = names.clone().any(|name| name.text == one);
+        for other in names.filter(|name| is_there && others.contains(&&*name.text)) {
+            self.fault(other.span, format!("a spec with `{one}` has no `{}`", other.text), hint.into());
+        }
     }
 
     fn fault(&mut self, span: Span, message: String, hint: String) {
@@ -120,10 +135,15 @@ impl<'a> Checker<'a> {
                 self.fault(name.span, format!("`{}` is not a network", name.text), hint);
             }
             Some((_, most)) if !(1..=*most).contains(&formals.len()) || !is_plain => {
-                let hint = "write `operator(u)`, `operator(u, t)`, `hypernetwork(frames)` or `head(token)`";
+                let hint =
+                    "write `operator(u)`, `operator(u, t)`, `hypernetwork(frames)`, `head(token)` or `next(frames)`";
                 self.fault(name.span, format!("these are not the arguments of `{}`", name.text), hint.into());
             }
-            Some(_) if name.text == "head" && self.modules.network("hypernetwork").is_none() => {
+            Some(_)
+                if name.text == "head"
+                    && self.modules.network("hypernetwork").is_none()
+                    && self.modules.section("code").is_none() =>
+            {
                 self.fault(
                     name.span,
                     "this head has nothing to read".into(),

@@ -5,23 +5,18 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::diagnostic::{Diagnostic, Diagnostics};
 use super::eval::{self, Discovery, OperatorNetwork};
-use super::modules::{Finder, Modules, SourceFile};
+use super::modules::{Finder, Modules, SHIPPED, SourceFile};
 use super::syntax::{Expr, Span};
 use super::{advice, parse};
 use crate::domain::{Boundary, Domain};
 use crate::files;
 use crate::text::suggest;
 use crate::{Error, Result};
-
-const SHIPPED: [(&str, &str); 3] = [
-    ("disco", include_str!("../../operators/disco.disco")),
-    ("heat", include_str!("../../operators/heat.disco")),
-    ("quick", include_str!("../../operators/quick.disco")),
-];
 
 /// Parses a spec written inside a Rust program, to a `Result<`[`Spec`](crate::Spec)`>`.
 ///
@@ -175,7 +170,7 @@ impl Spec {
     }
 
     pub(crate) fn parameters(&self) -> impl Iterator<Item = &str> + Clone {
-        self.modules.globals.iter().filter(|global| global.is_param).map(|global| &*global.name.text)
+        self.modules.globals.iter().filter(|global| global.is_param).map(|global| &*global.name.text).unique()
     }
 
     /// Each parameter with the value that it comes to, whether given or not.
@@ -189,6 +184,16 @@ impl Spec {
 
     pub(crate) fn operator(&self, domain: &Domain) -> Result<OperatorNetwork> {
         advice::build(self, domain, eval::operator)
+    }
+
+    /// For what calls the operator by itself.
+    pub(crate) fn right_hand_side(&self, domain: &Domain) -> Result<OperatorNetwork> {
+        match self.modules.network("next") {
+            Some(_) => {
+                Err(Error::Invalid(format!("{} has no operator: it maps frames straight to the next", self.name())))
+            }
+            None => self.operator(domain),
+        }
     }
 
     /// The operator, and what discovers its θ if the spec says.

@@ -81,7 +81,7 @@ pub fn prepare<'a>(
 ) -> Result<Box<dyn Prepared + 'a>> {
     let adjoint =
         matches!(job, Job::RateGradients | Job::StepGradients(_)).then(|| Lowered::adjoint(spec.operator(domain)?));
-    let (operator, adjoint) = (spec.operator(domain)?, adjoint.transpose()?);
+    let (operator, adjoint) = (spec.right_hand_side(domain)?, adjoint.transpose()?);
     Ok(match device {
         Device::Cpu => Box::new(cpu::Applied::new(operator, adjoint, job, inputs)?),
         Device::Cuda(gpu) => Box::new(cuda::Applied::new(gpu, operator, adjoint, job, inputs)?),

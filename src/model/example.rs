@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::scaling::{Units, convert};
 use super::{Context, Scaler};
 use crate::Result;
+use crate::solver::Steps;
 use crate::study::metrics::{EPSILON, mean_square_error, rms};
 
 /// A target that varies by less than this share of its scale counts as constant in space.
@@ -19,6 +20,7 @@ pub enum Loss {
 }
 
 /// All in standard units.
+#[derive(Clone)]
 pub struct Example {
     pub context: Context,
     /// The solver's first state.
@@ -28,10 +30,22 @@ pub struct Example {
     pub seed: u64,
 }
 
+#[derive(Clone)]
 pub struct Target {
     pub state: Vec<f32>,
     /// Each field's factor on its mean square error or, for NRMSE, on the root of that.
     pub weights: Vec<f32>,
+}
+
+/// What came of an example.
+#[derive(Clone, Default)]
+pub struct Solved {
+    pub loss: f64,
+    pub steps: Steps,
+    /// Empty but for a model with `next`.
+    pub prediction: Vec<f32>,
+    /// Empty but for a model with a code.
+    pub code_gradient: Vec<f32>,
 }
 
 impl Example {

@@ -71,7 +71,11 @@ impl Lowered {
         let lower = |part, network: Network| -> Result<_> {
             let weights = predictor.declared_by(part).iter().map(|(key, _)| offsets.get(key).copied()).collect();
             let checkpoints = if recompute == Recompute::True { network.checkpoints.clone() } else { vec![] };
-            let gradients = Differentiate { argument: part == Part::Head, weights, checkpoints };
+            let gradients = Differentiate {
+                argument: part == Part::Head || predictor.course.code_len().is_some(),
+                weights,
+                checkpoints,
+            };
             Ok((part, Lowered::with_gradients(network, Some(gradients))?))
         };
         let hypernetwork = lower(Part::Hypernetwork, found.hypernetwork)?;

@@ -4,6 +4,7 @@ pub mod cpu;
 pub mod cuda;
 pub mod engine;
 mod example;
+mod fitting;
 mod history;
 pub mod import;
 mod lowered;
@@ -15,7 +16,8 @@ mod system;
 #[cfg(feature = "luminal-cuda")]
 pub mod unfused;
 
-pub use example::{Example, Loss};
+pub use example::{Example, Loss, Solved};
+pub use fitting::Code;
 pub use history::{History, Seen};
 pub use lowered::{Lowered, Offsets, Recompute, all_gradients};
 pub use operator::Operator;
@@ -36,6 +38,7 @@ use crate::{Error, Result};
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 pub enum Part {
     Operator,
+    #[value(alias = "next")]
     Hypernetwork,
     Head,
 }
@@ -47,6 +50,24 @@ impl Part {
             Part::Hypernetwork => "hypernetwork",
             Part::Head => "head",
         }
+    }
+}
+
+/// How a model gets from a context to the next frame.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Course {
+    /// By an operator whose θ, if it has any, comes from a hypernetwork.
+    Discovered,
+    /// By an operator whose θ comes from a code, which is fitted to the context.
+    Fitted(Code),
+    /// By one network, `next`.
+    Direct,
+}
+
+impl Course {
+    /// The values in the code, if there is one.
+    pub fn code_len(self) -> Option<usize> {
+        if let Course::Fitted(code) = self { Some(code.size) } else { None }
     }
 }
 

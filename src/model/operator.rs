@@ -23,7 +23,7 @@ pub struct Operator {
 impl Spec {
     /// Builds the operator's kernels, or finds them in the cache.
     pub fn compile(&self, domain: &Domain) -> Result<Operator> {
-        let compiled = CompiledOperator::new(self.operator(domain)?)?;
+        let compiled = CompiledOperator::new(self.right_hand_side(domain)?)?;
         Ok(Operator { learned: vec![None; compiled.declared.len()], compiled })
     }
 }

@@ -6,8 +6,9 @@ use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::engine::{Engine, Session, engine};
+use super::fitting::Fitter;
 use super::scaling::{Per, Scaler, Units, convert};
-use super::{Context, Lowered, Model, Offsets, Part, System};
+use super::{Context, Course, Lowered, Model, Offsets, Part, System};
 use crate::backend::Device;
 use crate::domain::Domain;
 use crate::graph::weights::Weight;
@@ -20,6 +21,9 @@ pub struct Predictor {
     /// The frames that a prediction starts from.
     pub context: usize,
     pub scaler: Scaler,
+    pub course: Course,
+    pub theta_len: usize,
+    fitter: Option<Fitter>,
     engine: Box<dyn Engine>,
     /// Each part's weights, with their keys in a model.
     declared: [Vec<(String, Weight)>; 3],
@@ -37,15 +41,16 @@ impl<'a> std::ops::Index<Part> for Bound<'a> {
 }
 
 impl Predictor {
-    pub fn new(device: &Device, spec: &Spec, system: &System, grid: &[usize]) -> Result<Predictor> {
-        let domain = system.domain(grid)?;
+    pub fn new(device: &Device, spec: &Spec, system: &System, domain: Domain) -> Result<Predictor> {
         let (operator, discovery) = spec.networks(&domain)?;
         if discovery.is_none() && operator.layout.len() > 0 {
             let hint = "add a hypernetwork, or mark its layers `weights: learned`";
             return Err(Error::Invalid(format!("nothing in {} gives the operator its θ: {hint}", spec.name())));
         }
+        let (course, theta_len) = (operator.settings.course, operator.theta_len());
         let scaler = Scaler {
             rule: operator.settings.scaling,
+            has_one_scale: course != Course::Discovered,
             fields: domain.fields,
             cells: domain.cells(),
             dataset: system.statistics.clone(),
@@ -69,7 +74,19 @@ impl Predictor {
             declared[part as usize] = keyed(part, &network.weights);
             stages.push((part, Lowered::new(network)?));
         }
-        Ok(Predictor { engine: engine(device, operator, stages)?, domain, context, scaler, declared })
+        let engine = engine(device, operator, stages)?;
+        let mut predictor = Predictor { engine, domain, context, scaler, course, theta_len, fitter: None, declared };
+        if let Course::Fitted(code) = course {
+            predictor.fitter = Some(Fitter::new(device, spec, &predictor, code)?);
+        }
+        Ok(predictor)
+    }
+
+    /// If the model has a code, puts it in the place of each context's frames, which are in standard units.
+    pub fn fit<'a>(&self, model: &Model, contexts: impl IntoIterator<Item = &'a mut Context>) -> Result<()> {
+        self.fitter
+            .as_ref()
+            .map_or(Ok(()), |fitter| fitter.fit(self, &self.bind(model)?, contexts.into_iter().collect()))
     }
 
     pub fn declared_by(&self, part: Part) -> &[(String, Weight)] {
@@ -80,9 +97,12 @@ impl Predictor {
         self.declared.iter().flatten()
     }
 
-    /// The places of the operator's learned weights in the gradient.
+    /// The places of the operator's learned weights in the gradient: of all, or of none if it has no place for them.
     pub fn learned_places(&self, offsets: &Offsets) -> Vec<Range<usize>> {
-        self.declared_by(Part::Operator).iter().map(|(key, weight)| offsets[key]..offsets[key] + weight.len()).collect()
+        self.declared_by(Part::Operator)
+            .iter()
+            .filter_map(|(key, weight)| offsets.get(key).map(|&start| start..start + weight.len()))
+            .collect()
     }
 
     pub fn bind<'a>(&self, model: &'a Model) -> Result<Bound<'a>> {
@@ -97,6 +117,7 @@ impl Predictor {
     pub fn rollout<'a>(&'a self, model: &'a Model) -> Result<Rollout<'a>> {
         Ok(Rollout {
             predictor: self,
+            model,
             session: self.engine.session(self.bind(model)?)?,
             contexts: vec![],
             units: vec![],
@@ -110,7 +131,7 @@ impl Predictor {
     }
 
     /// Drops the first frame of a context, and appends `frame`.
-    fn slide(&self, context: &mut [f32], frame: &[f32]) {
+    pub fn slide(&self, context: &mut [f32], frame: &[f32]) {
         let cells = self.domain.cells();
         for (field, newest) in context.chunks_mut(self.context * cells).zip(frame.chunks(cells)) {
             field.copy_within(cells.., 0);
@@ -122,6 +143,7 @@ impl Predictor {
 /// Predicts frame after frame for a batch of contexts, each prediction joining its context.
 pub struct Rollout<'a> {
     predictor: &'a Predictor,
+    model: &'a Model,
     pub session: Box<dyn Session + 'a>,
     contexts: Vec<Context>,
     /// Those that each sample's θ works in. Empty until it is discovered.
@@ -132,7 +154,8 @@ pub struct Rollout<'a> {
 impl Rollout<'_> {
     /// Without `rediscover`, the first θ and its scaling serve for all frames.
     pub fn start(&mut self, contexts: Vec<Context>, rediscover: bool) {
-        (self.contexts, self.units, self.rediscover) = (contexts, vec![], rediscover);
+        (self.contexts, self.units, self.rediscover) =
+            (contexts, vec![], rediscover || self.predictor.course == Course::Direct);
     }
 
     /// Gives the units of each context's state.
@@ -140,12 +163,16 @@ impl Rollout<'_> {
         let scaler = &self.predictor.scaler;
         let standardised =
             contexts.par_iter().map(|context| scaler.standardise(context).map(|(own, scaling)| (own, scaling.state)));
-        let (standard, units): (Vec<_>, _) = standardised.collect::<Result<_>>()?;
+        let (mut standard, units): (Vec<_>, _) = standardised.collect::<Result<_>>()?;
+        self.predictor.fit(self.model, &mut standard)?;
         self.session.discover(standard).map(|()| units)
     }
 
     /// Keeps the θ of other frames for all steps, to show how much θ matters.
     pub fn take_theta_of(&mut self, donors: Vec<Vec<f32>>) -> Result<()> {
+        if self.predictor.course == Course::Direct {
+            return Err(Error::Invalid("this model has no θ to swap".into()));
+        }
         let units = self.contexts.iter().map(|context| self.predictor.scaler.of(&context.frames).state);
         (self.units, self.rediscover) = (units.collect(), false);
         let mixed =

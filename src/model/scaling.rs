@@ -86,6 +86,8 @@ impl From<Vec<f32>> for Context {
 #[derive(Clone)]
 pub struct Scaler {
     pub rule: Rule,
+    /// Whether states are in the units of their context under any rule.
+    pub has_one_scale: bool,
     pub fields: usize,
     pub cells: usize,
     /// Each field's mean and deviation over the training data.
@@ -119,7 +121,11 @@ impl Scaler {
                 let both = each.map(|field| {
                     let (whole, last) = (Units::of(field), Units::of(&field[field.len() - cells..]));
                     let outer = whole.scale + FLOOR;
-                    (Units { scale: outer, ..whole }, Units { scale: last.scale + FLOOR * outer, ..last })
+                    let context = Units { scale: outer, ..whole };
+                    (
+                        context,
+                        if self.has_one_scale { context } else { Units { scale: last.scale + FLOOR * outer, ..last } },
+                    )
                 });
                 let (context, state) = both.unzip();
                 return Scaling { context, state };

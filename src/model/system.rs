@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Part;
 use super::scaling::Units;
-use crate::data::{Description, Precedent};
+use crate::data::{Dataset, Description, Precedent};
 use crate::domain::{Boundary, Domain};
 use crate::graph::weights::{Depends, Owner, Weight};
 use crate::lang::Spec;
@@ -87,6 +87,10 @@ impl System {
         Domain::new(grid, self.fields.len(), &self.boundary)?.with_constants(self.constants.len())
     }
 
+    pub fn domain_in(&self, data: &Dataset) -> Result<Domain> {
+        data.sampled(self.domain(&data.description().grid())?)
+    }
+
     /// The name under which a model stores this system's copy of a weight.
     pub fn key(&self, part: Part, weight: &Weight) -> String {
         let owner = match weight.owner {
@@ -106,11 +110,9 @@ impl System {
     /// The keys of all that a spec declares for this system.
     pub fn keys(&self, spec: &Spec) -> Result<BTreeSet<String>> {
         let (operator, discovery) = spec.networks(&self.any_domain(spec)?)?;
-        let others = discovery
+        Ok(operator
+            .written(discovery)
             .into_iter()
-            .flat_map(|found| [(Part::Hypernetwork, found.hypernetwork), (Part::Head, found.head)]);
-        let networks = others.chain([(Part::Operator, operator.network)]);
-        Ok(networks
             .flat_map(|(part, network)| network.weights.into_iter().map(move |weight| self.key(part, &weight)))
             .collect())
     }

@@ -20,8 +20,9 @@ const BOX: [f64; 2] = [150.0, 22.0];
 const INDENT: f64 = 22.0;
 
 pub fn operator(page: &mut Page, Evaluation { model, predictor, .. }: &Evaluation) -> Result<()> {
-    let operator = model.spec.operator(&predictor.domain)?;
-    let (theta, Lowered { network, plan }) = (operator.layout.len(), Lowered::new(operator.network)?);
+    let (operator, discovery) = model.spec.networks(&predictor.domain)?;
+    let (theta, Lowered { network, plan }) =
+        (operator.theta_len(), Lowered::new(operator.written(discovery).remove(0).1)?);
     let shown =
         if plan.kernels.len() > MAX_KERNELS { format!(" The first {MAX_KERNELS} are shown.") } else { String::new() };
     page.paragraph(&format!(

@@ -5,6 +5,7 @@ use super::score::{Record, Scorer, Scores, Theta, View, Window, records, windows
 use crate::backend::Device;
 use crate::data::corpus::{Set, Trajectory};
 use crate::data::splits::{self, Split};
+use crate::model::engine::each_sample;
 use crate::model::{Model, Predictor};
 use crate::train::Recipe;
 use crate::{Error, Result};
@@ -80,8 +81,10 @@ impl<'a> Evaluation<'a> {
         };
         let (trajectories, places): (Vec<_>, Vec<_>) =
             set.trajectories().zip(0..).filter(|&(_, index)| has(choice, index)).unzip();
-        let (view, predictor) =
-            (matched.view(set), Predictor::new(device, &model.spec, matched.system, &set.description().grid())?);
+        let (view, predictor) = (
+            matched.view(set),
+            Predictor::new(device, &model.spec, matched.system, matched.system.domain_in(&set.files[0])?)?,
+        );
         view.require_frames(predictor.context, 1)?;
         let most = most.unwrap_or(history.map_or(Recipe::default().windows, |history| history.settings.windows));
         Ok(Evaluation {
@@ -101,6 +104,17 @@ impl<'a> Evaluation<'a> {
     pub fn field_names(&self) -> Vec<String> {
         let names = self.view.set.description().fields();
         self.view.fields.iter().map(|&field| names[field].clone()).collect()
+    }
+
+    /// What `keep` takes of each context's θ, end to end.
+    pub fn thetas(&self, windows: &[Window], keep: impl Fn(&[f32]) -> Vec<f32>) -> Result<Vec<f32>> {
+        let (mut rollout, mut kept) = (self.predictor.rollout(self.model)?, vec![]);
+        for batch in windows.chunks(self.predictor.batch_len()) {
+            let contexts = batch.iter().map(|&window| self.view.context(window, self.predictor.context));
+            rollout.discover(&contexts.collect::<Result<Vec<_>>>()?)?;
+            kept.extend(each_sample(&rollout.session.thetas()?, batch.len()).flat_map(&keep));
+        }
+        Ok(kept)
     }
 
     pub fn score(&self, horizons: &[usize], theta: Theta, on_done: impl Fn(usize)) -> Result<Scores> {

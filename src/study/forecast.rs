@@ -42,7 +42,8 @@ pub fn forecast(
     request: &Request,
     on_frames: impl Fn(usize),
 ) -> Result<Outcome> {
-    let predictor = Predictor::new(request.device, &model.spec, matched.system, &set.description().grid())?;
+    let predictor =
+        Predictor::new(request.device, &model.spec, matched.system, matched.system.domain_in(&set.files[0])?)?;
     let (mut rollout, cells) = (predictor.rollout(model)?, predictor.domain.cells());
     let first_frame = request.start.saturating_add(predictor.context);
     if let Some(data) = set.files.iter().find(|data| first_frame > data.frames()) {

@@ -6,6 +6,7 @@ pub mod forecast;
 pub mod matching;
 pub mod metrics;
 pub mod operators;
+pub mod recovery;
 pub mod score;
 pub mod shifts;
 pub mod showcase;

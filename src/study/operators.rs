@@ -33,15 +33,12 @@ pub struct Operators {
 
 impl Operators {
     /// From all trajectories, since the held-out ones are often too few to show any structure.
-    pub fn discover(&Evaluation { model, view, ref predictor, most, .. }: &Evaluation) -> Result<Operators> {
-        let (all, len) = (view.set.trajectories().collect_vec(), model.spec.operator(&predictor.domain)?.layout.len());
+    pub fn discover(evaluation: &Evaluation) -> Result<Operators> {
+        let Evaluation { model, view, ref predictor, most, .. } = *evaluation;
+        let (all, len) = (view.set.trajectories().collect_vec(), predictor.theta_len);
         let most = most.saturating_mul(2).min(MAX_CONTEXTS).min(MAX_VALUES / len.max(1)).max(3);
-        let (windows, mut rollout, mut thetas) =
-            (windows(view, &all, predictor.context, most), predictor.rollout(model)?, vec![]);
-        for batch in windows.chunks(predictor.batch_len()) {
-            let contexts: Vec<_> = batch.iter().map(|&window| view.context(window, predictor.context)).try_collect()?;
-            thetas.extend(rollout.discover(&contexts).and_then(|_| rollout.session.thetas())?);
-        }
+        let windows = windows(view, &all, predictor.context, most);
+        let thetas = evaluation.thetas(&windows, <[f32]>::to_vec)?;
         if !is_finite(&thetas) {
             return Err(Error::Invalid("θ is not finite for some contexts".into()));
         }

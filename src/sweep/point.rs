@@ -10,7 +10,7 @@ use super::vary::{Assignments, combinations};
 use super::{Design, PARAM, SPEC, TRAINING, brief};
 use crate::data::corpus::Set;
 use crate::lang::Spec;
-use crate::model::{Lowered, Part, System};
+use crate::model::{Lowered, System};
 use crate::text::suggest;
 use crate::train::{Flags, Recipe};
 use crate::{Error, Result};
@@ -94,18 +94,15 @@ fn build(mut spec: Spec, mut flags: Flags, varied: &Assignments, sets: &[Set], s
         let (system, domain) =
             (System::new(&description.name, &description.boundary(), &description.fields()), description.domain()?);
         let (operator, discovery) = spec.networks(&domain)?;
-        let (theta, recipe, mut flops) = (operator.layout.len(), operator.settings.training, [0; 3]);
-        let stages = discovery
-            .into_iter()
-            .flat_map(|found| [(Part::Hypernetwork, found.hypernetwork), (Part::Head, found.head)]);
-        for (part, network) in stages.chain([(Part::Operator, operator.network)]) {
+        let (theta, recipe, mut flops) = (operator.theta_len(), operator.settings.training.clone(), vec![]);
+        for (part, network) in operator.written(discovery) {
             let weights = network.weights.iter().filter(|weight| weight.learned);
             learned.extend(weights.map(|weight| (system.key(part, weight), weight.len())));
-            flops[part as usize] = Lowered::new(network)?.plan.flops();
+            flops.push(Lowered::new(network)?.plan.flops());
         }
         values.extend(spec.parameter_values(&domain)?);
         first.get_or_insert((
-            Sizes { theta, learned: 0, flops: flops[0], discovery_flops: flops[1] + flops[2] },
+            Sizes { theta, learned: 0, flops: flops[0], discovery_flops: flops[1..].iter().sum() },
             recipe,
         ));
     }

@@ -22,7 +22,7 @@ pub type Identity = BTreeMap<String, String>;
 pub struct Sizes {
     pub theta: usize,
     pub learned: usize,
-    /// Of one call of the operator.
+    /// Of one call of the operator, or of `next`.
     pub flops: u64,
     /// From a context to θ.
     pub discovery_flops: u64,

@@ -8,9 +8,9 @@ use super::optimizer::{CHUNK, Update};
 use super::{Ranks, Recipe};
 use crate::Result;
 use crate::backend::zeros;
+use crate::model::Solved;
 use crate::model::cpu::Backprop;
 use crate::model::scaling::sum;
-use crate::solver::Steps;
 use crate::solver::adjoint::add_scaled;
 
 /// Each thread has a gradient of its own while all together are no more values than this.
@@ -36,7 +36,7 @@ impl Lanes {
 }
 
 impl Trainer for Lanes {
-    fn accumulate(&mut self, state: &State, &Batch { task, ref examples }: &Batch) -> Result<Vec<(f64, Steps)>> {
+    fn accumulate(&mut self, state: &State, &Batch { task, ref examples }: &Batch) -> Result<Vec<Solved>> {
         let (weights, task, lanes) =
             (state.predictors[task].bind(&state.model)?, &self.tasks[task], self.gradients.len());
         let threaded = lanes < rayon::current_num_threads();

@@ -13,9 +13,8 @@ use crate::Result;
 use crate::backend::cuda::library::TrainingKernels;
 use crate::backend::cuda::{Command, Gpu, Nccl, Rows};
 use crate::graph::weights::Weight;
-use crate::model::Part;
 use crate::model::cuda::Backprop;
-use crate::solver::Steps;
+use crate::model::{Part, Solved};
 
 pub struct Resident {
     gpu: Gpu,
@@ -83,7 +82,7 @@ impl Resident {
 }
 
 impl Trainer for Resident {
-    fn accumulate(&mut self, state: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>> {
+    fn accumulate(&mut self, state: &State, batch: &Batch) -> Result<Vec<Solved>> {
         self.program(state, batch.task, batch.examples.len())?.accumulate(&batch.examples)
     }
 

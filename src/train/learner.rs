@@ -2,13 +2,12 @@
 
 use std::collections::HashSet;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 
 use super::optimizer::{Optimizer, Update};
 use super::{Ranks, Recipe, cpu, cuda};
 use crate::backend::Device;
-use crate::model::{Example, Model, Predictor};
-use crate::solver::Steps;
+use crate::model::{Course, Example, Model, Predictor, Solved};
 use crate::{Error, Result};
 
 /// Examples of one system on one grid. There are none if other ranks have them all.
@@ -34,8 +33,8 @@ pub struct State {
 
 /// What a device does in training. It keeps a gradient, which is all zeros between updates.
 pub trait Trainer {
-    /// Adds each example's gradient, and gives each one's loss and solver steps.
-    fn accumulate(&mut self, state: &State, batch: &Batch) -> Result<Vec<(f64, Steps)>>;
+    /// Adds each example's gradient, and says what came of it.
+    fn accumulate(&mut self, state: &State, batch: &Batch) -> Result<Vec<Solved>>;
     /// Gives every rank the sum of all their gradients.
     fn pool(&mut self, ranks: &Ranks) -> Result<()>;
     fn sum_of_squares(&mut self) -> Result<f64>;
@@ -93,17 +92,43 @@ impl Learner {
         self.state.predictors
     }
 
+    fn accumulate(&mut self, batch: &Batch) -> Result<Vec<Solved>> {
+        let course = self.state.predictors[batch.task].course;
+        if course == Course::Discovered {
+            return self.trainer.accumulate(&self.state, batch);
+        }
+        let mut own = Batch { task: batch.task, examples: batch.examples.clone() };
+        if course != Course::Direct {
+            // The gradient holds each code fixed, as it may where the code is at its best.
+            let State { model, predictors, .. } = self.state(false)?;
+            predictors[own.task].fit(model, own.examples.iter_mut().map(|example| &mut example.context))?;
+            return self.trainer.accumulate(&self.state, &own);
+        }
+        // Each prediction joins the context for the next, and no gradient goes back through it (the pushforward trick).
+        let mut totals = vec![Solved::default(); own.examples.len()];
+        for frame in 0..batch.examples[0].targets.len() {
+            izip!(&mut own.examples, &batch.examples)
+                .for_each(|(own, whole)| own.targets = vec![whole.targets[frame].clone()]);
+            let solved = self.trainer.accumulate(&self.state, &own)?;
+            for (total, example, solved) in izip!(&mut totals, &mut own.examples, solved) {
+                self.state.predictors[batch.task].slide(&mut example.context.frames, &solved.prediction);
+                total.loss += solved.loss;
+            }
+        }
+        Ok(totals)
+    }
+
     /// One update. If the loss or its gradient is not finite, nothing changes and there are no measures.
     pub fn step(&mut self, batches: &[Batch], rate: f64, ranks: &Ranks) -> Result<Option<Measures>> {
         let own = batches.iter().filter(|batch| !batch.examples.is_empty());
-        let outcomes = match own.map(|batch| self.trainer.accumulate(&self.state, batch)).flatten_ok().collect() {
-            Err(Error::NotFinite { .. }) => vec![(f64::NAN, Steps::default())],
+        let outcomes = match own.map(|batch| self.accumulate(batch)).flatten_ok().collect() {
+            Err(Error::NotFinite { .. }) => vec![Solved { loss: f64::NAN, ..Solved::default() }],
             outcomes => outcomes?,
         };
         let [count, loss, steps] = ranks.totals([
             outcomes.len() as f64,
-            outcomes.iter().map(|(loss, _)| loss).sum(),
-            outcomes.iter().map(|(_, steps)| steps.taken as f64).sum(),
+            outcomes.iter().map(|solved| solved.loss).sum(),
+            outcomes.iter().map(|solved| solved.steps.taken as f64).sum(),
         ]);
         if ranks.count > 1 {
             self.trainer.pool(ranks)?;

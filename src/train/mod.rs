@@ -1,5 +1,7 @@
 //! Training: batches, optimizers, the loop and its folder. Knows no kernels.
 
+#[cfg(test)]
+mod architectures;
 mod cpu;
 mod cuda;
 mod folder;

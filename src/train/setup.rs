@@ -52,8 +52,8 @@ pub fn prepare<'a>(request: &Request<'a>, on_event: &mut dyn FnMut(Event)) -> Re
     let (resumed, known_systems) = (resumed.transpose().map_err(refusal)?, model.systems.len());
     let tasks = tasks::assign(&mut model, sets, &mut notice)?;
     let predictor = |task: &Task| {
-        let grid = task.set.description().grid();
-        Predictor::new(request.device, &model.spec, &model.systems[task.system], &grid)
+        let system = &model.systems[task.system];
+        Predictor::new(request.device, &model.spec, system, system.domain_in(&task.set.files[0])?)
     };
     let predictors: Vec<Predictor> = tasks.iter().map(predictor).try_collect()?;
     let threads = rayon::current_num_threads();

@@ -88,7 +88,8 @@ fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
     let (spec, system) = (spec(WHOLE_MODEL), System::new("test", &[Boundary::Wall], &["a".into(), "b".into()]));
     let system = system.offering(&["mask".into()], &spec, &[20]).unwrap();
     for settings in [&[("loss", "nrmse"), ("recompute", "true")][..], &[("loss", "variance")]] {
-        let (recipe, predictor) = (recipe(settings), Predictor::new(&Cpu, &spec, &system, &[20]).unwrap());
+        let (recipe, predictor) =
+            (recipe(settings), Predictor::new(&Cpu, &spec, &system, system.domain(&[20]).unwrap()).unwrap());
         let mut model = Model::untrained(spec.clone(), vec![system.clone()]);
         model.initialise(&predictor, &mut ChaCha8Rng::seed_from_u64(0));
         let example = |seed| {
@@ -111,7 +112,7 @@ fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
             let mut gradient = vec![0.0; flat.len()];
             let outcomes =
                 backprop.accumulate(&predictor.bind(&model).unwrap(), &examples, &mut gradient, true).unwrap();
-            (outcomes.iter().map(|(loss, _)| loss).sum::<f64>(), gradient)
+            (outcomes.iter().map(|solved| solved.loss).sum::<f64>(), gradient)
         };
         assert_gradient(settings[0].1, &flat, &run(&flat).1, 5e-3, |flat| run(flat).0);
     }
@@ -121,7 +122,7 @@ fn finite_differences_confirm_the_gradient_of_the_whole_loss() {
 fn the_losses_are_the_scores_that_they_are_named_after() {
     let system = System::new("test", &[Boundary::Wall], &["a".into(), "still".into()]);
     let spec = spec("param context = 1; operator(u) { weight(1, weights: learned) * u } scaling { per: sample }");
-    let scaler = Predictor::new(&Cpu, &spec, &system, &[4]).unwrap().scaler;
+    let scaler = Predictor::new(&Cpu, &spec, &system, system.domain(&[4]).unwrap()).unwrap().scaler;
     let (truth, last) = ([1.0, 2.0, 3.0, 6.0, 0.0, 0.0, 0.0, 0.0], [1.5, 2.0, 2.0, 6.0, 0.01, 0.0, 0.0, 0.0]);
     for (name, first_field) in [("nrmse", 0.158_113_88), ("variance", 0.5 * 0.258_774_58f64.powi(2))] {
         let loss = recipe(&[("loss", name)]).loss;
@@ -140,8 +141,10 @@ fn slices_of_theta_start_where_the_spec_says() {
             hypernetwork(frames) {{ mean(frames, time, space) }} head(token) {{ theta(token, bound: {bound}) }}"
         ));
         let system = System::new("test", &[Boundary::Wall], &["a".into()]);
-        let (predictor, mut model) =
-            (Predictor::new(&Cpu, &spec, &system, &[8]).unwrap(), Model::untrained(spec, vec![system]));
+        let (predictor, mut model) = (
+            Predictor::new(&Cpu, &spec, &system, system.domain(&[8]).unwrap()).unwrap(),
+            Model::untrained(spec, vec![system]),
+        );
         model.initialise(&predictor, &mut ChaCha8Rng::seed_from_u64(0));
         let mut rollout = predictor.rollout(&model).unwrap();
         let theta = rollout.discover(&[noise(16, 1).into()]).and_then(|_| rollout.session.thetas()).unwrap();

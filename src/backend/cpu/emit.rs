@@ -1,9 +1,9 @@
 //! Chooses a template and a tiling for each kernel of a plan.
 
 use super::source::{Source, Tiling, Unit};
-use super::{Isa, correlate, product, stencil};
+use super::{Isa, contract, correlate, product, stencil};
 use crate::backend::source::even_parts;
-use crate::graph::op::{Attention, Contract, ConvAxis, Margin};
+use crate::graph::op::{Attention, ConvAxis, Margin};
 use crate::graph::plan::{Expr, Kernel, Plan, TensorId, Work};
 
 /// Values in a task with little arithmetic: enough to hide the cost of a call, few enough to stay in the cache.
@@ -36,7 +36,7 @@ pub fn emit(plan: &Plan, kernel: &Kernel, isa: Isa) -> Unit {
         Work::Correlate { conv, fine, coarse } => correlate::emit(source, conv, fine, *coarse),
         Work::Fold { margins, padded } => fold(source, margins, *padded),
         Work::Attention { attention: op, operands, biases } => attention(source, op, operands, *biases),
-        Work::Contract { contract: op, factors } => contract(source, op, *factors),
+        Work::Contract { contract: op, factors } => contract::emit(source, op, *factors),
     }
 }
 
@@ -106,12 +106,6 @@ fn attention(mut source: Source, attention: &Attention, operands: &[Expr], biase
         _ => ("attention_gradient.h", 7 * width + attention.buckets + 3),
     };
     source.finish(template, attention.heads * bundles, (lines * length + 1) * lanes)
-}
-
-fn contract(mut source: Source, contract: &Contract, factors: [TensorId; 2]) -> Unit {
-    source.contract(contract, factors);
-    let scratch = source.kernel.shape.len();
-    source.finish("contract.h", 1, scratch)
 }
 
 /// Cycles, roughly, for one step of a block of `rows` by `vectors` accumulators that makes `loads` loads:

@@ -1,5 +1,6 @@
 //! The CPU back end: C with vector extensions, specialised to the shapes and built by the system's compiler.
 
+mod contract;
 mod correlate;
 mod emit;
 mod gelu;

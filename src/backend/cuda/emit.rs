@@ -134,7 +134,10 @@ pub fn launches<'a>(plan: &'a Plan, kernel: &'a Kernel, sums: Sums) -> Result<La
             all.map(source, "fold.cuh");
         }
         Work::Contract { contract, factors } => {
-            source.contract(contract, *factors);
+            source.arg("LEFT", factors[0]);
+            source.arg("RIGHT", factors[1]);
+            source.define("SIZES", itertools::join(contract.sizes, ", "));
+            source.strides("STRIDES", contract.strides.each_ref().map(|strides| &strides[..]));
             all.map(source, "contract.cuh");
         }
         Work::Attention { attention, operands, biases } => all.attention(attention, operands, *biases)?,

@@ -228,3 +228,66 @@ fn results_depend_on_neither_batch_nor_threads() {
         assert!(stepped(threads, &theta.concat(), &u) == alone, "{threads} threads");
     }
 }
+
+#[test]
+fn spectral_convolution_agrees_with_neuraloperator() {
+    #[derive(serde::Deserialize)]
+    struct Case {
+        grid: Vec<usize>,
+        modes: Vec<usize>,
+        result: Vec<f32>,
+    }
+    let cases: Vec<Case> = serde_json::from_str(include_str!("../../../tests/oracle/spectral_cases.json")).unwrap();
+    let values = |len: usize| (0..len).map(|index| ((index * index) as f64 * 0.37).sin() as f32).collect();
+    for (Case { grid, modes, result }, target) in cases.into_iter().zip(Target::all().into_iter().cycle()) {
+        let (spec, domain) =
+            (spec(&format!("operator(u) {{ spectral_conv(u, 2, {modes:?}) }}")), domain(&grid, 2, "p"));
+        let random = Inputs::random(&spec, &domain);
+        let inputs = Inputs { u: values(random.u.len()), theta: values(random.theta.len()), ..random };
+        assert_close(&inputs.fused(&spec, &domain, target), &result, 1e-6);
+    }
+}
+
+#[test]
+fn the_flux_form_conserves_each_total_whatever_theta_is() {
+    let spec = crate::Spec::shipped("flux").unwrap();
+    for domain in [domain(&[40], 2, "w"), domain(&[9, 20], 2, "pw")] {
+        let du = Inputs::random(&spec, &domain).fused(&spec, &domain, Target::Cpu(Isa::available()[0]));
+        for field in du.chunks(domain.cells()) {
+            let [total, size] =
+                [|rate| rate, f32::abs].map(|of| field.iter().map(|&rate| f64::from(of(rate))).sum::<f64>());
+            assert!(size > 1.0 && total.abs() < 3e-8 * size, "{total} of {size}");
+        }
+    }
+}
+
+#[test]
+fn physical_stencils_converge_at_their_order() {
+    let error = |order: usize, cells: usize| {
+        let text = format!(
+            "use std.stencils; operator(u) {{
+                time_step * (divergence(gradient(u, order: {order}, physical: true), order: {order}, physical: true) + laplacian(u, order: {order}, physical: true))
+            }}"
+        );
+        let (spec, turn) = (spec(&text), std::f64::consts::TAU / cells as f64);
+        let domain = domain(&[cells, cells], 1, "p").with_steps(&[turn, turn / 2.0], 0.1).unwrap();
+        let u: Vec<f32> =
+            (0..cells * cells).map(|cell| (turn * (cell / cells + cell % cells) as f64).sin() as f32).collect();
+        let du = Inputs { u: u.clone(), ..Inputs::random(&spec, &domain) }.fused(
+            &spec,
+            &domain,
+            Target::Cpu(Isa::available()[0]),
+        );
+        relative_error(&du, &u.iter().map(|value| -value).collect::<Vec<_>>())
+    };
+    for order in [2, 4] {
+        assert!(((error(order, 12) / error(order, 24)).log2() - order as f64).abs() < 0.15);
+    }
+}
+
+#[test]
+fn keeping_every_mode_of_an_odd_grid_changes_nothing() {
+    let (spec, domain) = (spec("operator(u) { spectral_conv(u, 1, 7) }"), domain(&[5, 7], 1, "p"));
+    let inputs = Inputs { theta: [[1.0; 28], [0.0; 28]].concat(), ..Inputs::random(&spec, &domain) };
+    assert_close(&inputs.fused(&spec, &domain, Target::Cpu(Isa::available()[0])), &inputs.u, 1e-6);
+}

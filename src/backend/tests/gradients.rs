@@ -248,3 +248,16 @@ fn each_sample_of_a_batch_takes_its_own_steps_on_both_devices() {
         }
     }
 }
+
+#[test]
+fn spectral_convolutions_have_their_gradients() {
+    let text = "operator(u) { u |> tanh |> spectral_conv(3, 5) |> tanh |> spectral_conv(fields, 4, weights: learned) }";
+    // On the second grid, the CPU's channels lie apart.
+    for domain in [domain(&[37], 2, "p"), domain(&[16, 32], 2, "w")] {
+        confirm(text, &domain, 1e-2);
+    }
+    let (spec, domain) = (spec("operator(u) { spectral_conv(u, 1, 2) }"), domain(&[3, 2, 4], 1, "p"));
+    let inputs = Inputs::random(&spec, &domain);
+    let got = inputs.fused_gradients(&spec, &domain, Target::Cpu(Isa::available()[0]));
+    got.iter().zip(inputs.stock_gradients(&spec, &domain)).for_each(|(got, want)| assert_close(got, &want, 1e-5));
+}

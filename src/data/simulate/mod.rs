@@ -1,6 +1,7 @@
 //! Small simulations with coefficients that vary between trajectories, so that nobody needs a download to start.
 
 mod flows;
+mod plate;
 mod reactions;
 pub mod spectral;
 #[cfg(test)]
@@ -18,13 +19,14 @@ use crate::domain::Boundary;
 use crate::text::suggest;
 use crate::{Error, Result};
 
-pub const ALL: [&Equation; 6] = [
+pub const ALL: [&Equation; 7] = [
     &flows::ADVECTION_DIFFUSION,
     &flows::BURGERS,
     &reactions::DIFFUSION_REACTION,
     &reactions::GRAY_SCOTT,
     &flows::SHALLOW_WATER,
     &flows::INCOMPRESSIBLE,
+    &plate::HEATED_PLATE,
 ];
 
 /// In one trajectory, which is held in memory until it is written.
@@ -39,6 +41,8 @@ pub struct Equation {
     boundary: Boundary,
     /// Names and tensor orders.
     variables: &'static [(&'static str, usize)],
+    /// Fields that do not change. They follow the others in the state.
+    constants: &'static [&'static str],
     coefficients: &'static [Coefficient],
     cell_size: f64,
     frame_time: f64,
@@ -74,6 +78,19 @@ pub struct Mesh {
 impl Mesh {
     fn cells(&self) -> usize {
         self.grid.iter().product()
+    }
+
+    /// Pairs of cells that share a face. A wall has no pair, so nothing flows through it.
+    fn faces(&self, boundary: Boundary) -> Vec<[usize; 2]> {
+        let mut faces = vec![];
+        for (axis, &len) in self.grid.iter().enumerate() {
+            let step: usize = self.grid[axis + 1..].iter().product();
+            faces.extend((0..self.cells()).filter_map(|cell| match cell / step % len + 1 == len {
+                true => (boundary == Boundary::Periodic).then(|| [cell, cell - (len - 1) * step]),
+                false => Some([cell, cell + step]),
+            }));
+        }
+        faces
     }
 
     /// Each cell's index along each axis, row-major.
@@ -148,6 +165,7 @@ impl Simulation {
         let axes = grid.iter().zip(["x", "y", "z"]).map(|(&len, name)| Axis::new(name, len, Some(equation.boundary)));
         let variables = equation.variables.iter().map(|&(name, order)| Variable { name: name.into(), order });
         let mut description = Description::new(equation.name, axes.collect(), variables.collect());
+        description.constants = equation.constants.iter().map(Variable::scalar).collect();
         if description.domain()?.state_len().saturating_mul(frames) > MAX_VALUES {
             return Err(Error::Limit("one trajectory would take over 1 GB: use a smaller grid or fewer frames".into()));
         }
@@ -181,8 +199,9 @@ impl Simulation {
         let (cells, physics) = (mesh.cells(), physics(mesh, &values));
         let states =
             std::iter::successors(Some(physics.initial(&mut random)), |u| advance(&*physics, u.clone(), frame_time));
-        let sampled =
-            |u: Vec<f64>| u.chunks(cells).flat_map(|field| stored.iter().map(|&cell| field[cell] as f32)).collect();
+        let sampled = |u: Vec<f64>| {
+            u.chunks_exact(cells).flat_map(|field| stored.iter().map(|&cell| field[cell] as f32)).collect()
+        };
         let frames = states.take(self.frames).map(sampled).collect_vec();
         if frames.len() < self.frames {
             let values = self.ranges().zip(values).map(|((name, _), value)| format!("{name}={value:.3e}")).join(", ");
@@ -202,9 +221,11 @@ impl Simulation {
             let simulated: Vec<_> = batch.par_iter().map(|&index| self.trajectory(index)).collect();
             for (&index, frames) in batch.iter().zip(simulated) {
                 let coefficients = self.ranges().map(|(name, _)| name.to_owned()).zip(self.draw(index).0).collect();
-                writer.introduce(Particulars { times: times.clone(), coefficients, constants: vec![] })?;
-                for (frame, values) in frames?.iter().enumerate() {
-                    writer.write(index, frame, values.chunks(self.description.cells()))?;
+                let (frames, state_len) = (frames?, self.description.domain()?.state_len());
+                let constants = frames[0][state_len..].to_vec();
+                writer.introduce(Particulars { times: times.clone(), coefficients, constants })?;
+                for (frame, values) in frames.iter().enumerate() {
+                    writer.write(index, frame, values[..state_len].chunks(self.description.cells()))?;
                 }
             }
             on_done(batch.len());

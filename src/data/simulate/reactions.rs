@@ -16,6 +16,7 @@ pub const DIFFUSION_REACTION: Equation = Equation {
     grid: &[32, 32],
     boundary: Wall,
     variables: &[("activator", 0), ("inhibitor", 0)],
+    constants: &[],
     coefficients: &[
         Coefficient::new("activator_diffusivity", 5e-4, 2e-3),
         Coefficient::new("inhibitor_diffusivity", 2.5e-3, 1e-2),
@@ -35,6 +36,7 @@ pub const GRAY_SCOTT: Equation = Equation {
     grid: &[32, 32],
     boundary: Periodic,
     variables: &[("substrate", 0), ("catalyst", 0)],
+    constants: &[],
     coefficients: &[Coefficient::new("feed", 0.028, 0.04), Coefficient::new("kill", 0.057, 0.061)],
     cell_size: 0.01,
     frame_time: 10.0,
@@ -51,7 +53,6 @@ enum Reaction {
 
 struct Species {
     mesh: Mesh,
-    /// Pairs of cells that share a face. A wall has no pair, so nothing flows through it.
     faces: Vec<[usize; 2]>,
     /// Diffusivities over the cell size squared.
     exchange: [f64; 2],
@@ -60,14 +61,7 @@ struct Species {
 
 impl Species {
     fn new(mesh: Mesh, boundary: Boundary, diffusivities: [f64; 2], reaction: Reaction) -> Species {
-        let mut faces = vec![];
-        for (axis, &len) in mesh.grid.iter().enumerate() {
-            let step: usize = mesh.grid[axis + 1..].iter().product();
-            faces.extend((0..mesh.cells()).filter_map(|cell| match cell / step % len + 1 == len {
-                true => (boundary == Periodic).then(|| [cell, cell - (len - 1) * step]),
-                false => Some([cell, cell + step]),
-            }));
-        }
+        let faces = mesh.faces(boundary);
         Species {
             exchange: diffusivities.map(|diffusivity| diffusivity / mesh.cell_size.powi(2)),
             mesh,

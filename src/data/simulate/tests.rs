@@ -110,3 +110,12 @@ fn every_simulation_writes_frames_that_move_and_coefficients_that_differ() {
         assert_ne!(first, second, "{name}");
     }
 }
+
+#[test]
+fn the_heated_plate_damps_a_wave_and_follows_its_heater() {
+    let physics = (plate::HEATED_PLATE.physics)(Mesh { grid: vec![32], cell_size: 1.0 / 32.0 }, &[0.01, 3.0, 2.0]);
+    let wave = (0..32).map(|cell| (PI * (f64::from(cell) + 0.5) / 32.0).cos()).collect_vec();
+    let got = advance(&*physics, [wave.clone(), vec![0.5; 32], vec![1.0; 32], vec![0.0]].concat(), 0.3).unwrap();
+    let (damping, heat) = ((-0.005 * PI * PI * 0.3).exp(), 3.0 * (1.0 - (TAU * 0.6).cos()) / (TAU * 2.0));
+    assert!(izip!(got, wave).all(|(got, wave)| (got - damping * wave - heat).abs() < 2e-5));
+}

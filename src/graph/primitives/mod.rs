@@ -15,7 +15,7 @@ use itertools::Itertools;
 use luminal::op::{Log2, Recip, Sin, Sqrt};
 use luminal::prelude::{Graph, Tensor};
 
-use super::op::{Binary, Contract, Op, Statistic, Unary};
+use super::op::{Binary, Contract, INDICES, Op, Statistic, Unary};
 use super::shape::{CHANNEL, SPACE, Shape};
 use stock::{Array, Stock};
 
@@ -195,14 +195,15 @@ fn reduce(s: &mut Stock, statistic: Statistic, x: &Array, shape: Shape) -> Array
 
 fn contraction(s: &mut Stock, contract: &Contract, inputs: &[Array]) -> Array {
     // The indices in the order that an operand stores them.
-    let stored_order = |strides: [usize; 4]| (0..4).sorted_by_key(|&i| std::cmp::Reverse(strides[i])).collect_vec();
+    let stored_order =
+        |strides: [usize; INDICES]| (0..INDICES).sorted_by_key(|&i| std::cmp::Reverse(strides[i])).collect_vec();
     let [a, b] = [0, 1].map(|operand| {
         let (strides, order) = (contract.strides[operand], stored_order(contract.strides[operand]));
         let dims = order.iter().map(|&i| if strides[i] == 0 { 1 } else { contract.sizes[i] }).collect_vec();
-        s.permute(&inputs[operand].reshape(&dims), &(0..4).sorted_by_key(|&place| order[place]).collect_vec())
+        s.permute(&inputs[operand].reshape(&dims), &(0..INDICES).sorted_by_key(|&place| order[place]).collect_vec())
     });
     let mut result = s.mul(&a, &b);
-    for index in (0..4).filter(|&index| contract.strides[2][index] == 0) {
+    for index in (0..INDICES).filter(|&index| contract.strides[2][index] == 0) {
         result = s.sum(&result, index);
     }
     s.permute(&result, &stored_order(contract.strides[2]))

@@ -8,15 +8,18 @@ use super::value::{Arg, Kind, Value};
 use crate::domain::Boundary;
 use crate::graph::ir::Ir;
 use crate::graph::op::{Binary, Conv, ConvAxis, Op, Padding};
-use crate::graph::shape::{CHANNEL, SPACE, Shape};
+use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
+use crate::graph::spectral::{self, Modes};
 use crate::graph::weights::{Depends, Init, Owner, Weight};
 use crate::lang::diagnostic::GridNeed;
-use crate::text::{alternatives, count};
+use crate::text::{alternatives, count, grouped};
 
 pub const MAX_CHANNELS: usize = 1 << 24;
 const MAX_KERNEL: usize = 255;
 const MAX_STRIDE: usize = 64;
 const MAX_DILATION: usize = 4096;
+/// Modes times cells along an axis, which sets the size of its transform's matrix.
+const MAX_WAVE_VALUES: usize = 1 << 21;
 
 impl Eval<'_> {
     /// `conv`, `conv_transpose` and `linear`.
@@ -35,15 +38,8 @@ impl Eval<'_> {
         let depends = sizes.map(|size| size.value.depends).fold(by_rank, Depends::max);
 
         let (name, before, fan_in) = (self.layer_name(call), self.declared(), shape[1] * conv.taps());
-        let init = call.get("init").filter(|init| !init.value.is_auto()).map(|init| self.number(init)).transpose()?;
-        let request = Request {
-            name: name.clone(),
-            shape,
-            kernel_axes,
-            depends,
-            fan_in,
-            init: init.map(|value| Init::All(value as f32)),
-        };
+        let init = self.initial_value(call)?;
+        let request = Request { name: name.clone(), shape, kernel_axes, depends, fan_in, init: init.map(Init::All) };
         let weights = self.declare(request, &call["weights"])?;
         let mut node = self.graph.push(Op::Conv(conv), output, &[x, weights], &name);
         // `linear` has a bias by default, but fixed weights are the whole layer.
@@ -61,6 +57,54 @@ impl Eval<'_> {
         }
         self.record(call, name, node, before, Op::Conv(conv).flops(input, output));
         Ok(Value { kind: Kind::Tensor(node), depends: call["out"].value.depends })
+    }
+
+    pub fn spectral_convolution(&mut self, call: &Invocation) -> Evaluated {
+        let ((x, input), out) = (self.tensor_arg(&call["x"])?, self.size(&call["out"], 1..=MAX_CHANNELS)?);
+        let (rank, mut axes) = (self.domain.rank(), vec![]);
+        for (modes, &cells) in self.per_axis(&call["modes"])?.iter().zip(&input.grid()[3 - rank..]) {
+            let modes = self.size(modes, 1..=MAX_WAVE_VALUES)?;
+            if modes * cells > MAX_WAVE_VALUES {
+                let message = format!(
+                    "{modes} modes on {cells} cells are past the limit of {} for their product",
+                    grouped(MAX_WAVE_VALUES)
+                );
+                return Err(self.fail(call["modes"].span, message, "keep fewer modes"));
+            }
+            self.spend(modes * cells / 64, call.span)?;
+            axes.push(Modes::new(modes, cells, axes.len() + 1 == rank));
+        }
+        let (name, before) = (self.layer_name(call), self.declared());
+        let request = Request {
+            name: name.clone(),
+            shape: [out, 2, input.channels()].into_iter().chain(axes.iter().map(|axis| axis.count)).collect(),
+            kernel_axes: 0,
+            depends: ["x", "out", "modes"]
+                .map(|size| call[size].value.depends)
+                .into_iter()
+                .fold(Depends::Rank, Depends::max),
+            fan_in: input.channels(),
+            init: self.initial_value(call)?.map(Init::All),
+        };
+        let weights = self.declare(request, &call["weights"])?;
+        self.spend(50 * input.frames(), call.span)?;
+        let (graph, mut flops) = (&mut self.graph, 0);
+        let frames = (0..input.frames()).map(|frame| {
+            let frame = graph.slice(x, TIME, frame, 1);
+            let result = spectral::convolve(graph, frame, weights, out, &axes, &name);
+            let steps =
+                std::iter::successors(Some(result), |&step| Some(graph.inputs(step)[0]).filter(|&from| from != frame));
+            flops += steps.map(|step| graph.node(step).op.flops(input, input)).sum::<u64>();
+            result
+        });
+        let frames = frames.collect_vec();
+        let node = self.graph.concat(&frames, TIME);
+        self.record(call, name, node, before, flops);
+        Ok(Value { kind: Kind::Tensor(node), depends: call["out"].value.depends })
+    }
+
+    fn initial_value(&mut self, call: &Invocation) -> Evaluated<Option<f32>> {
+        call.get("init").filter(|init| !init.value.is_auto()).map(|init| Ok(self.number(init)? as f32)).transpose()
     }
 
     fn geometry(&mut self, call: &Invocation, input: Shape, out: usize) -> Evaluated<Conv> {

@@ -1,12 +1,14 @@
 //! The last layer of a head, derived from the operator's layout.
 
+use std::sync::Arc;
+
 use itertools::Itertools;
 
 use super::declare::Request;
 use super::interpreter::{Eval, Evaluated, Invocation, Part};
 use super::value::{Arg, Kind, Value};
 use crate::graph::ir::{Ir, NodeId};
-use crate::graph::op::{Binary, Conv, Op, Statistic, Unary};
+use crate::graph::op::{Binary, Contract, Conv, Op, Statistic, Unary};
 use crate::graph::shape::{CHANNEL, Shape};
 use crate::graph::weights::{Depends, Init, Layout, Owner, Slice, Weight};
 
@@ -41,22 +43,35 @@ impl Eval<'_> {
         }
         let (name, before, fan_in) = (self.layer_name(call), self.declared(), input.channels());
         let learned = Arg { name: "weights", value: Kind::Word("learned").into(), span: call.span };
-        let mut parts = vec![];
+        let (is_low_rank, mut parts, mut flops) = (self.flag(&call["low_rank"])?, vec![], 0);
         for slice in self.layout.0.clone() {
-            let (name, len) = (format!("{name}.{}", slice.name), slice.range().len());
+            let (name, len): (Arc<str>, _) = (format!("{name}.{}", slice.name).into(), slice.range().len());
             let depends = slice.depends.max(call["x"].value.depends);
             let [weights_init, bias_init] = initial(&self.layout, &slice, bound, fan_in);
-            // A slice may itself be called `x.bias`, so these two take endings that no slice has.
-            let weights = Request::vector(format!("{name}:weight").into(), len, depends, fan_in);
-            let weights =
-                self.declare(Request { shape: vec![len, fan_in], init: weights_init, ..weights }, &learned)?;
-            let bias = Request::vector(format!("{name}:bias").into(), len, depends, fan_in);
-            let bias = self.declare(Request { init: bias_init, ..bias }, &learned)?;
-            let product = self.graph.push(Op::Conv(Conv::LINEAR), Shape::vector(len), &[x, weights], &name.into());
+            // A slice may itself be called `x.bias`, so these take endings that no slice has.
+            let declare = |eval: &mut Self, ending: &str, shape: Vec<usize>, init| {
+                let request = Request::vector(format!("{name}:{ending}").into(), 0, depends, fan_in);
+                eval.declare(Request { shape, init, ..request }, &learned)
+            };
+            let (rows, columns) = (slice.shape[0], len / slice.shape[0]);
+            let product = if is_low_rank && rows + columns < len {
+                // With rows of variance 1, the product starts as large as the dense layer's would.
+                let left = declare(self, "rows", vec![rows, fan_in], Some(Init::Uniform(3f32.sqrt())))?;
+                let right = declare(self, "columns", vec![fan_in, columns], weights_init)?;
+                let sizes = [fan_in, columns, rows];
+                let scaled =
+                    self.graph.contract(Contract::new(&sizes[..2], [&[0], &[0, 1], &[0, 1]]), [x, right], &name);
+                self.graph.contract(Contract::new(&sizes, [&[2, 0], &[0, 1], &[2, 1]]), [left, scaled], &name)
+            } else {
+                let weights = declare(self, "weight", vec![len, fan_in], weights_init)?;
+                self.graph.push(Op::Conv(Conv::LINEAR), Shape::vector(len), &[x, weights], &name)
+            };
+            let bias = declare(self, "bias", vec![len], bias_init)?;
             parts.push(self.graph.binary(Binary::Add, bias, product));
+            flops += self.graph.node(product).op.flops(input, Shape::vector(len));
         }
         let raw = self.graph.concat(&parts, CHANNEL);
-        self.record(call, name.clone(), raw, before, Op::Conv(Conv::LINEAR).flops(input, self.graph.shape(raw)));
+        self.record(call, name.clone(), raw, before, flops);
         let theta = if bound == 0.0 { raw } else { self.bounded(call, &name, raw, bound)? };
         Ok(Value { kind: Kind::Tensor(theta), depends: Depends::System })
     }

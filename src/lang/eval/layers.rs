@@ -26,6 +26,7 @@ impl Eval<'_> {
     pub fn builtin(&mut self, call: &Invocation) -> Evaluated {
         match call.callee {
             "conv" | "conv_transpose" | "linear" => self.convolution(call),
+            "spectral_conv" => self.spectral_convolution(call),
             "field_linear" => self.field_linear(call),
             "theta" => self.theta(call),
             "weight" => self.weight(call),

@@ -19,11 +19,12 @@ use super::diagnostic::Diagnostic;
 use super::syntax::{Block, Span};
 use crate::domain::Domain;
 use crate::graph::ir::{Ir, NodeId};
-use crate::graph::op::{Op, Port};
+use crate::graph::op::{Binary, Op, Port};
 use crate::graph::shape::Shape;
-use crate::graph::weights::{Depends, Layout, Weight};
-use crate::graph::{ARGUMENT, CLOCK, CONSTANT_FIELDS};
+use crate::graph::weights::{Depends, Layout, Slice, Weight};
+use crate::graph::{ARGUMENT, CLOCK, CONSTANT_FIELDS, THETA};
 use crate::model::scaling::Rule;
+use crate::model::{self, Course};
 use crate::solver;
 use crate::train::Recipe;
 pub use interpreter::RUNAWAY;
@@ -65,6 +66,7 @@ pub struct Settings {
     pub solver: solver::Settings,
     pub scaling: Rule,
     pub training: Recipe,
+    pub course: Course,
 }
 
 /// Context to token to θ.
@@ -73,6 +75,30 @@ pub struct Discovery {
     pub context: usize,
     pub hypernetwork: Network,
     pub head: Network,
+}
+
+impl OperatorNetwork {
+    /// As users count it.
+    pub fn theta_len(&self) -> usize {
+        if self.settings.course == Course::Direct { 0 } else { self.layout.len() }
+    }
+
+    /// The networks that the spec itself has, the operator or `next` first.
+    pub fn written(self, discovery: Option<Discovery>) -> Vec<(model::Part, Network)> {
+        let Some(Discovery { hypernetwork, head, .. }) = discovery else {
+            return vec![(model::Part::Operator, self.network)];
+        };
+        let [operator, hypernetwork, head] = [
+            (model::Part::Operator, self.network),
+            (model::Part::Hypernetwork, hypernetwork),
+            (model::Part::Head, head),
+        ];
+        match self.settings.course {
+            Course::Discovered => vec![operator, hypernetwork, head],
+            Course::Fitted(_) => vec![operator, head],
+            Course::Direct => vec![hypernetwork],
+        }
+    }
 }
 
 impl Network {
@@ -100,33 +126,73 @@ pub fn parameter_values(spec: &Spec, domain: &Domain) -> Built<Vec<(String, Stri
 pub fn operator(spec: &Spec, domain: &Domain) -> Built<OperatorNetwork> {
     let mut eval = Eval::new(spec, domain, Part::Operator)?;
     let (solver, scaling, training) = (eval.solver_settings(), eval.scaling_rule(), eval.recipe());
-    let state = Shape::new(domain.fields, 1, &domain.grid);
+    let (state, code) = (Shape::new(domain.fields, 1, &domain.grid), eval.code());
+    let settings = || {
+        let course = code?.map_or(Course::Discovered, Course::Fitted);
+        Ok(Settings { solver: solver?, scaling: scaling?, training: training?, course })
+    };
+    if spec.modules.network("next").is_some() {
+        return jump(eval, state, settings());
+    }
     let Some(block) = spec.modules.network("operator") else {
         let hint = "add one, such as `operator(u) { u |> conv(8) |> gelu |> conv(fields) }`";
         return Err(vec![Diagnostic::new(Span { file: 0, start: 0, end: 0 }, "this spec has no operator", hint)]);
     };
-    let result = eval.run(block, state, Depends::System).and_then(|(result, _, span)| {
-        let shape = eval.graph.shape(result);
-        let hint = match shape.channels() == state.channels() {
-            true => "undo each stride with a `conv_transpose`, and keep all axes",
-            false => "end it with `conv(fields)`",
-        };
-        let message =
-            format!("the operator returns {}, but its input has {}", eval.describe(shape), eval.describe(state));
-        if shape == state { Ok(result) } else { Err(eval.fail(span, message, hint)) }
-    });
+    let result = eval.run(block, state, Depends::System);
+    let result = result.and_then(|(result, _, span)| eval.require_state(result, span, "the operator", "its input"));
     let layout = std::mem::take(&mut eval.layout);
-    let result =
-        result.and_then(|result| Ok((result, Settings { solver: solver?, scaling: scaling?, training: training? })));
-    let (network, settings) = eval.finish(result)?;
+    let (network, settings) = eval.finish(result.and_then(|result| Ok((result, settings()?))))?;
     Ok(OperatorNetwork { network, layout, settings })
 }
 
+/// What stands in for the operator of a spec with `next`: θ is the next frame, and one Euler step of θ - u lands on it.
+/// `next` then runs as a hypernetwork does, with one gradient for the batch, dropped paths and recomputation.
+fn jump(mut eval: Eval, state: Shape, settings: Evaluated<Settings>) -> Built<OperatorNetwork> {
+    let [target, u] = [THETA, ARGUMENT].map(|slot| eval.input(slot, state, "next"));
+    let result = eval.graph.binary(Binary::Sub, target, u);
+    let (network, settings) = eval.finish(settings.map(|settings| (result, settings)))?;
+    let slice = Slice {
+        name: "next".into(),
+        shape: vec![state.len()],
+        offset: 0,
+        depends: Depends::System,
+        bound: 1.0,
+        start: None,
+    };
+    let solver = solver::Settings { method: solver::Tableau::EULER, steps: Some(1), ..settings.solver };
+    Ok(OperatorNetwork {
+        network,
+        layout: Layout(vec![slice]),
+        settings: Settings { solver, course: Course::Direct, ..settings },
+    })
+}
+
+/// Hands its argument on.
+fn identity(mut eval: Eval, shape: Shape) -> Built<Network> {
+    let result = eval.input(ARGUMENT, shape, "token");
+    Ok(eval.finish(Ok((result, ())))?.0)
+}
+
 pub fn networks(spec: &Spec, domain: &Domain) -> Built<(OperatorNetwork, Option<Discovery>)> {
-    let Some(block) = spec.modules.network("hypernetwork") else { return Ok((operator(spec, domain)?, None)) };
+    let modules = &spec.modules;
+    if let Some(section) = modules.section("code") {
+        let (operator, mut eval) = (operator(spec, domain)?, Eval::new(spec, domain, Part::Hypernetwork)?);
+        let (Ok(context), Course::Fitted(code)) = (eval.context_frames(&section.name), operator.settings.course) else {
+            return Err(eval.faults);
+        };
+        let token = Shape::vector(code.size);
+        let head = head(spec, domain, section.name.span, &operator.layout, token, Depends::Nothing)?;
+        return Ok((operator, Some(Discovery { context, hypernetwork: identity(eval, token)?, head })));
+    }
+    let Some(block) = modules.network("hypernetwork").or(modules.network("next")) else {
+        return Ok((operator(spec, domain)?, None));
+    };
     match (operator(spec, domain), hypernetwork(spec, domain, block)) {
         (Ok(operator), Ok((hypernetwork, (context, depends)))) => {
-            let head = head(spec, domain, block, &operator.layout, hypernetwork.output(), depends)?;
+            let head = match operator.settings.course {
+                Course::Direct => identity(Eval::new(spec, domain, Part::Head)?, hypernetwork.output())?,
+                _ => head(spec, domain, block.name.span, &operator.layout, hypernetwork.output(), depends)?,
+            };
             Ok((operator, Some(Discovery { context, hypernetwork, head })))
         }
         (operator, hypernetwork) => Err(operator.err().into_iter().chain(hypernetwork.err()).flatten().collect()),
@@ -135,33 +201,26 @@ pub fn networks(spec: &Spec, domain: &Domain) -> Built<(OperatorNetwork, Option<
 
 fn hypernetwork(spec: &Spec, domain: &Domain, block: &Block) -> Built<(Network, (usize, Depends))> {
     let mut eval = Eval::new(spec, domain, Part::Hypernetwork)?;
-    let result = eval.context_frames(block.name.span).and_then(|context| {
-        let (result, depends, _) =
+    let result = eval.context_frames(&block.name).and_then(|context| {
+        let (result, depends, span) =
             eval.run(block, Shape::new(domain.fields, context, &domain.grid), Depends::System)?;
+        if block.name.text == "next" {
+            eval.require_state(result, span, "`next`", "a frame")?;
+        }
         Ok((result, (context, depends)))
     });
     eval.finish(result)
 }
 
 /// With no head in the spec, the token is θ.
-fn head(
-    spec: &Spec,
-    domain: &Domain,
-    hypernetwork: &Block,
-    layout: &Layout,
-    token: Shape,
-    depends: Depends,
-) -> Built<Network> {
+fn head(spec: &Spec, domain: &Domain, source: Span, layout: &Layout, token: Shape, depends: Depends) -> Built<Network> {
     let mut eval = Eval::new(spec, domain, Part::Head)?;
     eval.layout = layout.clone();
     let (result, hint) = match spec.modules.network("head") {
         Some(block) => {
             (eval.run(block, token, depends), "end the head with `theta`, which takes its sizes from the operator")
         }
-        None => (
-            Ok((eval.input(ARGUMENT, token, "token"), depends, hypernetwork.name.span)),
-            "add `head(token) { token |> theta }`",
-        ),
+        None => (Ok((eval.input(ARGUMENT, token, "token"), depends, source)), "add `head(token) { token |> theta }`"),
     };
     let result = result.and_then(|(result, _, span)| {
         let shape = eval.graph.shape(result);
@@ -174,6 +233,19 @@ fn head(
 impl<'a> Eval<'a> {
     fn input(&mut self, slot: usize, shape: Shape, name: &str) -> NodeId {
         self.graph.push(Op::Input(Port::whole(slot)), shape, &[], &name.into())
+    }
+
+    fn require_state(&mut self, result: NodeId, span: Span, network: &str, like: &str) -> Evaluated<NodeId> {
+        let (shape, state) = (self.graph.shape(result), Shape::new(self.domain.fields, 1, &self.domain.grid));
+        let hint = match shape.channels() == state.channels() {
+            _ if shape.frames() > 1 && self.part != Part::Operator => {
+                "keep one frame, with `last_frame` or `frames_as_channels`"
+            }
+            true => "undo each stride with a `conv_transpose`, and keep all axes",
+            false => "end it with `conv(fields)`",
+        };
+        let message = format!("{network} returns {}, but {like} has {}", self.describe(shape), self.describe(state));
+        if shape == state { Ok(result) } else { Err(self.fail(span, message, hint)) }
     }
 
     /// A network's result, what its channels depend on, and where it is written.

@@ -4,19 +4,22 @@ use itertools::Itertools;
 
 use super::interpreter::{Eval, Evaluated};
 use super::value::{Arg, Kind, Value};
-use crate::lang::syntax::Span;
+use crate::lang::syntax::Name;
+use crate::model::Code;
 use crate::model::scaling::{Per, Rule};
 use crate::solver::{self, Tableau};
 use crate::train::Recipe;
 
 /// Each group, and its settings.
-pub const SECTIONS: [(&str, &[&str]); 3] = [
+pub const SECTIONS: [(&str, &[&str]); 4] = [
+    ("code", &["size", "steps", "rate"]),
     ("solver", &["method", "rtol", "atol", "max_steps", "steps"]),
     ("scaling", &["per", "centre", "separate"]),
     ("training", Recipe::KEYS),
 ];
 
 const MAX_CONTEXT: usize = 4096;
+const MAX_CODE: usize = 1 << 24;
 const MAX_SOLVER_STEPS: usize = 1_000_000;
 
 impl<'a> Eval<'a> {
@@ -65,6 +68,18 @@ impl<'a> Eval<'a> {
         }
     }
 
+    pub fn code(&mut self) -> Evaluated<Option<Code>> {
+        let mut code = Code { size: 12, steps: 4, rate: 0.1 };
+        for arg in self.settings("code")? {
+            match arg.name {
+                "size" => code.size = self.size(&arg, 1..=MAX_CODE)?,
+                "steps" => code.steps = self.size(&arg, 1..=MAX_SOLVER_STEPS)?,
+                _ => code.rate = self.non_negative(&arg)?,
+            }
+        }
+        Ok(self.spec.modules.section("code").map(|_| code))
+    }
+
     pub fn recipe(&mut self) -> Evaluated<Recipe> {
         let (mut recipe, settings) = (Recipe::default(), self.settings("training")?);
         match recipe.set(&settings.iter().map(|arg| (arg.name, as_flag(&arg.value))).collect_vec()) {
@@ -75,21 +90,23 @@ impl<'a> Eval<'a> {
         }
     }
 
-    /// The number of frames that the hypernetwork at `span` reads.
-    pub fn context_frames(&mut self, span: Span) -> Evaluated<usize> {
+    /// The number of frames that the network or the code called `reader` takes.
+    pub fn context_frames(&mut self, reader: &Name) -> Evaluated<usize> {
+        let (span, least) = (reader.span, if reader.text == "code" { 2 } else { 1 });
         let Some(value) = self.globals.get("context", false).cloned() else {
             return Err(self.fail(
                 span,
-                "the hypernetwork does not know how many frames to read",
+                if reader.text == "next" { "`next`".into() } else { format!("the {}", reader.text) }
+                    + " does not know how many frames to read",
                 "add `param context = 4;`",
             ));
         };
         let default =
-            self.spec.modules.globals.iter().find(|global| global.name.text == "context").map(|global| &global.value);
+            self.spec.modules.globals.iter().rfind(|global| global.name.text == "context").map(|global| &global.value);
         let given = self.spec.overrides.get("context").map(|given| &given.value);
         self.size(
             &Arg { name: "context", value: value?, span: given.or(default).map_or(span, |value| value.span) },
-            1..=MAX_CONTEXT,
+            least..=MAX_CONTEXT,
         )
     }
 }

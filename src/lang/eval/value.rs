@@ -125,9 +125,12 @@ const WORDS: [&str; 21] = [
 pub const CONSTANTS: [&str; 9] =
     ["true", "false", "pi", "rank", "fields", "constant_fields", "grid", "periodic", "walls"];
 
+/// Unlike `CONSTANTS`, a spec may give these names a meaning of its own.
+const STEPS: [&str; 2] = ["spacing", "time_step"];
+
 pub fn predefined_names() -> &'static [&'static str] {
     static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
-        CONSTANTS.into_iter().chain(WORDS).chain(Tableau::ALL.iter().map(|method| method.name)).collect()
+        CONSTANTS.into_iter().chain(STEPS).chain(WORDS).chain(Tableau::ALL.iter().map(|method| method.name)).collect()
     });
     &NAMES
 }
@@ -143,6 +146,8 @@ pub fn predefined(name: &str, domain: &Domain) -> Option<Value> {
         "constant_fields" => of_system(Kind::Int(domain.constants as i64)),
         "grid" => list(domain.grid.iter().map(|&len| Kind::Int(len as i64)).collect()),
         "periodic" => list(domain.boundary.iter().map(|&end| Kind::Bool(end == Boundary::Periodic)).collect()),
+        "spacing" => list(domain.spacing().into_iter().map(Kind::Float).collect()),
+        "time_step" => of_system(Kind::Float(domain.time_step())),
         "walls" => of_system(Kind::Bool(domain.boundary.contains(&Boundary::Wall))),
         _ => Kind::Word(predefined_names().iter().find(|word| **word == name)?).into(),
     })

@@ -11,8 +11,7 @@ use crate::backend::{Pass, Sample, Shared, zeros};
 use crate::graph::{ARGUMENT_GRADIENT, CONSTANT_FIELDS, COTANGENT, PATHS, RESULT};
 use crate::lang::Spec;
 use crate::model::lowered::{ACTIVATION_BYTES, path_factors};
-use crate::model::{Bound, Example, Loss, Lowered, Offsets, Part, Predictor};
-use crate::solver::Steps;
+use crate::model::{Bound, Course, Example, Loss, Lowered, Offsets, Part, Predictor, Solved};
 use crate::solver::adjoint::{Adjoint, add_scaled};
 use crate::train::Recipe;
 
@@ -24,6 +23,7 @@ pub struct Backprop {
     adjoint: OperatorAdjoint,
     kind: Adjoint,
     loss: Loss,
+    course: Course,
     /// The hypernetwork and the head, or neither.
     stages: Vec<Stage>,
     /// The places of the operator's learned weights in the gradient.
@@ -69,11 +69,12 @@ impl Backprop {
             learned: predictor.learned_places(offsets),
             kind: recipe.adjoint,
             loss: recipe.loss,
+            course: predictor.course,
             stages,
         })
     }
 
-    /// Adds each example's gradient to `sums`, and gives each one's loss and solver steps.
+    /// Adds each example's gradient to `sums`, and says what came of it.
     /// Without `threaded`, it all happens on this thread.
     pub fn accumulate(
         &self,
@@ -81,7 +82,7 @@ impl Backprop {
         examples: &[Example],
         sums: &mut [f32],
         threaded: bool,
-    ) -> Result<Vec<(f64, Steps)>> {
+    ) -> Result<Vec<Solved>> {
         examples
             .chunks(self.group)
             .map(|group| self.accumulate_group(weights, group, sums, threaded))
@@ -95,7 +96,7 @@ impl Backprop {
         examples: &[Example],
         sums: &mut [f32],
         threaded: bool,
-    ) -> Result<Vec<(f64, Steps)>> {
+    ) -> Result<Vec<Solved>> {
         let buffers = |len: usize| examples.iter().map(|_| zeros(len)).collect::<Result<Vec<Vec<f32>>>>();
         let (mut results, mut visits) = (vec![], vec![]);
         for stage in &self.stages {
@@ -134,13 +135,14 @@ impl Backprop {
                 threaded,
                 seed,
             )?;
-            Ok((found.sums, (loss, steps)))
+            let prediction = if self.course == Course::Direct { thetas[index].clone() } else { vec![] };
+            Ok((found.sums, Solved { loss, steps, prediction, code_gradient: vec![] }))
         };
         let solved = match threaded {
             true => for_each_sample(examples, solve)?,
             false => examples.iter().enumerate().map(|(index, example)| solve(index, example, false)).try_collect()?,
         };
-        let (mut cotangents, outcomes): (Vec<_>, Vec<_>) = solved.into_iter().unzip();
+        let (mut cotangents, mut outcomes): (Vec<_>, Vec<Solved>) = solved.into_iter().unzip();
         for found in &cotangents {
             let mut start = self.operator.layout.len();
             for place in &self.learned {
@@ -151,7 +153,8 @@ impl Backprop {
 
         for (stage, mut visits) in self.stages.iter().zip(visits).rev() {
             let inputs = results.pop();
-            let mut gradients = buffers(inputs.as_ref().map_or(0, |inputs| inputs[0].len()))?;
+            let mut gradients =
+                buffers(inputs.as_ref().map_or(self.course.code_len().unwrap_or(0), |inputs| inputs[0].len()))?;
             let samples = izip!(arguments(examples, inputs.as_ref()), &cotangents, &mut gradients, &mut visits);
             let samples = samples.map(|(argument, cotangent, gradient, visit)| {
                 let sample = argument.reading(PATHS, &visit.factors).reading(COTANGENT, cotangent);
@@ -164,6 +167,9 @@ impl Backprop {
                 threaded,
             )?;
             cotangents = gradients;
+        }
+        if self.course.code_len().is_some() {
+            izip!(&mut outcomes, cotangents).for_each(|(solved, gradient)| solved.code_gradient = gradient);
         }
         Ok(outcomes)
     }

@@ -10,10 +10,11 @@ use crate::backend::cuda::library::{AddParts, TrainingKernels};
 use crate::backend::cuda::{Bindings, Command, Gpu, Program, Rows, Sums};
 use crate::graph::{ARGUMENT, ARGUMENT_GRADIENT, CONSTANT_FIELDS, COTANGENT, PATHS, RESULT};
 use crate::lang::Spec;
+use crate::model::engine::each_sample;
 use crate::model::lowered::path_factors;
-use crate::model::{Example, Loss, Lowered, Offsets, Part, Predictor};
+use crate::model::{Course, Example, Loss, Lowered, Offsets, Part, Predictor, Solved};
+use crate::solver::all_finite;
 use crate::solver::cuda::{Integrator, PullBack};
-use crate::solver::{Steps, all_finite};
 use crate::train::Recipe;
 
 pub struct Backprop {
@@ -31,6 +32,9 @@ pub struct Backprop {
     pull_back: PullBack,
     /// For each future frame: its true state, each field's weight in the loss, and each field's loss.
     targets: Vec<[Rows; 3]>,
+    /// As for [`Solved`].
+    predictions: Option<Rows>,
+    code_gradients: Option<Rows>,
 }
 
 impl Backprop {
@@ -44,7 +48,8 @@ impl Backprop {
         (gradient, offsets): (&Rows, &Offsets),
     ) -> Result<Backprop> {
         let (domain, batch) = (&predictor.domain, recipe.batch);
-        let contexts = gpu.rows(batch, predictor.context * domain.state_len())?;
+        let (code_len, is_direct) = (predictor.course.code_len(), predictor.course == Course::Direct);
+        let contexts = gpu.rows(batch, code_len.unwrap_or(predictor.context * domain.state_len()))?;
         let constants = gpu.rows(batch, domain.constants_len())?;
         let (mut values, mut paths, mut stages) = (vec![contexts.clone()], vec![], vec![]);
         for (part, Lowered { network, plan }) in Lowered::stages(spec, predictor, offsets, recipe.recompute)? {
@@ -72,7 +77,7 @@ impl Backprop {
             let bindings = Bindings { weights: &weights[*part as usize], sums: Some(gradient), ..Bindings::default() };
             let (bindings, of_argument) = (
                 bindings.reading(ARGUMENT, &values[index]).reading(PATHS, factors).reading(CONSTANT_FIELDS, &constants),
-                gpu.zeros(batch, index * values[index].len())?,
+                gpu.zeros(batch, if index == 0 { code_len.unwrap_or(0) } else { values[index].len() })?,
             );
             forward
                 .splice(..0, program.commands(Pass::Forward, bindings.writing(RESULT, &values[index + 1]), workspace)?);
@@ -91,7 +96,9 @@ impl Backprop {
             kernels: TrainingKernels::new(gpu)?,
             loss: recipe.loss,
             integrator: operator.integrator(parameters)?,
-            targets: (0..recipe.horizon).map(target).collect::<Result<_>>()?,
+            targets: (0..if is_direct { 1 } else { recipe.horizon }).map(target).collect::<Result<_>>()?,
+            predictions: is_direct.then(|| thetas.clone()),
+            code_gradients: code_len.map(|_| cotangent),
             contexts,
             constants,
             paths,
@@ -101,16 +108,15 @@ impl Backprop {
         })
     }
 
-    /// Gives each example's loss and solver steps.
-    pub fn accumulate(&self, examples: &[Example]) -> Result<Vec<(f64, Steps)>> {
+    pub fn accumulate(&self, examples: &[Example]) -> Result<Vec<Solved>> {
         let Backprop { gpu, integrator, pull_back, .. } = self;
         self.upload(examples)?;
         gpu.run(&self.forward)?;
-        let (mut record, mut outcomes) = (vec![], vec![(0.0, Steps::default()); examples.len()]);
+        let (mut record, mut outcomes) = (vec![], vec![Solved::default(); examples.len()]);
         for _ in &self.targets {
             let mut tape = vec![];
             let steps = all_finite(integrator.advance(pull_back.needs_tape().then_some(&mut tape))?)?;
-            izip!(&mut outcomes, steps).for_each(|((_, total), steps)| *total = [*total, steps].into_iter().sum());
+            izip!(&mut outcomes, steps).for_each(|(own, steps)| own.steps = [own.steps, steps].into_iter().sum());
             record.push((tape, integrator.copy_of_state()?));
         }
         gpu.run(&[&pull_back.adjoint, &pull_back.sums].map(|rows| Command::Zero(rows.clone())))?;
@@ -126,7 +132,14 @@ impl Backprop {
         for [.., losses] in &self.targets {
             let of_fields: Vec<f32> = losses.download()?;
             izip!(&mut outcomes, of_fields.chunks(losses.len()))
-                .for_each(|((total, _), own)| *total += f64::from(own.iter().sum::<f32>()));
+                .for_each(|(solved, own)| solved.loss += f64::from(own.iter().sum::<f32>()));
+        }
+        let fetch = |rows: &Option<Rows>| rows.as_ref().map_or(Ok(vec![]), Rows::download);
+        let (predictions, gradients, count) = (fetch(&self.predictions)?, fetch(&self.code_gradients)?, examples.len());
+        for (solved, prediction, gradient) in
+            izip!(&mut outcomes, each_sample(&predictions, count), each_sample(&gradients, count))
+        {
+            (solved.prediction, solved.code_gradient) = (prediction.into(), gradient.into());
         }
         Ok(outcomes)
     }

@@ -43,7 +43,9 @@ fn an_imported_model_predicts_as_pytorch_does_after_a_round_trip_to_disk() {
     imported(case.shapes).unwrap().save(&folder.path().join("model")).unwrap();
     let model = Model::load(&folder.path().join("model")).unwrap();
     for device in devices() {
-        let predictor = Predictor::new(&device, &model.spec, &model.systems[0], &[32, 48]).unwrap();
+        let predictor =
+            Predictor::new(&device, &model.spec, &model.systems[0], model.systems[0].domain(&[32, 48]).unwrap())
+                .unwrap();
         let mut rollout = predictor.rollout(&model).unwrap();
         rollout.start(
             vec![pattern("context", &[2 * 3 * 32 * 48]).iter().map(|value| value + 2.0).collect_vec().into()],

@@ -1,0 +1,176 @@
+//! Every shipped spec: its layout at full size and, at a small size, its learning and its gradients.
+
+use std::path::Path;
+use std::sync::atomic::AtomicBool;
+use std::time::Instant;
+
+use itertools::Itertools;
+
+use super::optimizer::Optimizer;
+use super::{Existing, Flags, Ranks, Recipe, Request, Summary, train};
+use crate::Spec;
+use crate::backend::Device;
+use crate::data::Reading;
+use crate::data::corpus::{self, Set};
+use crate::data::simulate::{self, Simulation};
+use crate::lang::SHIPPED;
+use crate::model::cpu::Backprop;
+use crate::model::{Context, Example, Loss, Model, Predictor};
+use crate::study::evaluate::{Choice, Evaluation};
+use crate::study::{matching, recovery};
+use crate::testing::{assert_gradient, devices, domain, noise, spec};
+use crate::text::grouped;
+
+#[test]
+fn layouts() {
+    for (name, _) in SHIPPED {
+        let (operator, discovery) = Spec::shipped(name).unwrap().networks(&domain(&[128, 128], 2, "w")).unwrap();
+        let slices = operator.layout.0.iter().filter(|_| operator.theta_len() > 0);
+        let mut lines = slices.map(|slice| format!("θ {} {:?}", slice.name, slice.shape)).collect_vec();
+        for (part, network) in operator.written(discovery) {
+            let weights = network.weights.iter().filter(|weight| weight.learned);
+            let layers = weights.chunk_by(|weight| weight.name.split(['.', ':']).next().unwrap_or_default().to_owned());
+            lines.push(format!("{}: {}", part.name(), grouped(network.learned())));
+            lines.extend(
+                layers
+                    .into_iter()
+                    .map(|(layer, own)| format!("  {layer} {}", grouped(own.map(|own| own.len()).sum::<usize>()))),
+            );
+        }
+        insta::assert_snapshot!(name, lines.join("\n"));
+    }
+}
+
+#[test]
+fn the_baselines_are_within_a_tenth_of_the_papers_sizes() {
+    for (name, paper) in [("unet", 17e6), ("fno", 19e6), ("mpp", 158e6), ("geps", 4e5)] {
+        let (operator, discovery) = Spec::shipped(name).unwrap().networks(&domain(&[128, 128], 2, "w")).unwrap();
+        let learned: usize = operator.written(discovery).iter().map(|(_, network)| network.learned()).sum();
+        assert!((learned as f64 / paper - 1.0).abs() < 0.1, "{name} has {learned}");
+    }
+}
+
+fn simulated(name: &str, folder: &Path) -> Vec<Set> {
+    let request = simulate::Request { name, grid: Some(&[32]), trajectories: 40, frames: 10, settings: &[], seed: 0 };
+    Simulation::new(&request).unwrap().write(&folder.join("data.h5"), drop).unwrap();
+    corpus::open(&[folder.join("data.h5")], &Reading::default(), &[]).unwrap()
+}
+
+fn trained(device: &Device, spec: Spec, sets: &[Set], settings: &[(&str, &str)], out: &Path) -> Summary {
+    let mut flags = Flags::default();
+    [("accumulate", "1"), ("loss", "nrmse"), ("windows", "16")]
+        .iter()
+        .chain(settings)
+        .for_each(|(key, text)| flags.set(key, text));
+    let (ranks, reading, stop) = (&Ranks::alone(), &Reading::default(), &AtomicBool::new(false));
+    let (existing, began) = (Existing::Overwrite, Instant::now());
+    let request = Request {
+        device,
+        ranks,
+        spec,
+        sets,
+        flags: &flags,
+        reading,
+        seed: None,
+        from: None,
+        out,
+        existing,
+        began,
+        stop,
+    };
+    train(&request, &mut drop).unwrap().unwrap()
+}
+
+/// At trained weights, where no layer is all zeros. With a code, that is held fixed, and has its own gradient checked.
+fn confirm_gradients(mut model: Model, set: &Set) {
+    let system = model.systems[0].clone();
+    let predictor =
+        Predictor::new(&Device::Cpu, &model.spec, &system, system.domain_in(&set.files[0]).unwrap()).unwrap();
+    let (recipe, data) = (Recipe { loss: Loss::Variance, ..Recipe::default() }, &set.files[0]);
+    let constants = data.constants(0, &system.find_constants(set.description()).unwrap()).unwrap();
+    let context = Context { frames: data.read(0, 0..predictor.context, &[0]).unwrap(), constants };
+    let mut example = Example::new(&context, &[noise(32, 1)], &predictor.scaler, recipe.loss, 0).unwrap();
+    predictor.fit(&model, [&mut example.context]).unwrap();
+    let optimizer = Optimizer::new(&recipe, predictor.declared()).unwrap();
+    let backprop = Backprop::new(&model.spec, &predictor, &optimizer.offsets(), &recipe).unwrap();
+    let flat = optimizer.slots.iter().flat_map(|slot| model.weights[&slot.key].values.clone()).collect_vec();
+    let mut run = |flat: &[f32], frames: &[f32]| {
+        for slot in &optimizer.slots {
+            model.weights.get_mut(&slot.key).unwrap().values.copy_from_slice(&flat[slot.range.clone()]);
+        }
+        let (mut example, mut gradient) = (example.clone(), vec![0.0; flat.len()]);
+        example.context.frames = frames.into();
+        let solved = backprop.accumulate(&predictor.bind(&model).unwrap(), &[example], &mut gradient, true);
+        (solved.unwrap().remove(0), gradient)
+    };
+    let (frames, (solved, gradient)) = (&example.context.frames, run(&flat, &example.context.frames));
+    assert_gradient("weights", &flat, &gradient, 3e-3, |flat| run(flat, frames).0.loss);
+    if predictor.course.code_len().is_some() {
+        assert_gradient("code", frames, &solved.code_gradient, 5e-2, |code| run(&flat, code).0.loss);
+    }
+}
+
+/// Trains `name` on a simulated system in 1D, and gives `inspect` its evaluation.
+fn learns(name: &str, parameters: &str, system: &str, inspect: impl FnOnce(&Evaluation)) {
+    let given = parameters.split_whitespace().filter_map(|given| given.split_once('='));
+    let spec = given.fold(Spec::shipped(name).unwrap(), |spec, (name, value)| spec.set(name, value).unwrap());
+    let folder = tempfile::tempdir().unwrap();
+    let (sets, out) = (simulated(system, folder.path()), folder.path().join("run"));
+    let summary = trained(
+        &Device::Cpu,
+        spec,
+        &sets,
+        &[("steps", "600"), ("rate", "5e-3"), ("flips", "all"), ("shifts", "all")],
+        &out,
+    );
+    let [nrmse, persistence] = [summary.systems[0].nrmse, summary.systems[0].persistence].map(Option::unwrap);
+    assert!(nrmse < 0.7 * persistence, "{nrmse} against {persistence} for the last frame");
+    let model = Model::load(&out).unwrap();
+    let matched = matching::find(&model.systems, None, &sets[0]).unwrap();
+    inspect(&Evaluation::new(&Device::Cpu, &model, &matched, &sets[0], &[Choice::Test], None).unwrap());
+    confirm_gradients(model.clone(), &sets[0]);
+}
+
+macro_rules! each_learns {
+    ($($name:ident: $parameters:literal on $system:literal;)*) => {$(
+        #[test]
+        fn $name() {
+            learns(stringify!($name), $parameters, $system, |_| {});
+        }
+    )*};
+}
+
+each_learns! {
+    unet: "width=8 depth=1 context=2" on "advection-diffusion";
+    fno: "width=8 blocks=1 context=2" on "advection-diffusion";
+    mpp: "dim=96 blocks=0 patch=4 context=1" on "burgers";
+    geps: "depth=0 max_steps=1 context=2 fit_steps=2" on "advection-diffusion";
+    lowrank: "depth=0 max_steps=1 context=2 dim=48 blocks=0 patch=4 hidden=8" on "burgers";
+    spectral: "" on "advection-diffusion";
+    flux: "" on "advection-diffusion";
+    forced: "" on "heated-plate";
+}
+
+#[test]
+fn physics_learns_and_recovers_the_coefficients_in_physical_units() {
+    learns("physics", "", "advection-diffusion", |evaluation| {
+        let recovered = recovery::recovered(evaluation).unwrap();
+        assert_eq!(recovered.iter().map(|own| &*own.name).collect_vec(), ["speed_x", "diffusivity"]);
+        assert!(recovered.iter().all(|own| own.worst_relative_error < 0.05), "{}", serde_json::json!(recovered));
+    });
+}
+
+#[test]
+fn direct_maps_and_codes_train_alike_on_both_back_ends() {
+    let folder = tempfile::tempdir().unwrap();
+    let sets = simulated("advection-diffusion", folder.path());
+    for text in [
+        "param context = 2; next(frames) { frames |> frames_as_channels |> conv(fields) }",
+        "param context = 3; operator(u) { u |> conv(3) |> conv(fields, 1, weights: learned) } solver { method: euler, steps: 1 }
+         code { size: 2, steps: 2 } head(code) { theta(code, bound: 0, low_rank: true) }",
+    ] {
+        let settings = [("steps", "3"), ("batch", "2"), ("horizon", "2"), ("rate", "0.05"), ("windows", "2")];
+        let [cpu, cuda] = devices().map(|device| trained(&device, spec(text), &sets, &settings, &folder.path().join("run")).test_nrmse.unwrap());
+        assert!((cpu - cuda).abs() < 1e-5 * cpu, "{cpu} against {cuda}");
+    }
+}
