@@ -73,6 +73,15 @@ impl Domain {
     }
 
     /// Gives what a spec reads as `spacing`, the cell size along each axis, and as `time_step`. Both are 1 otherwise.
+    ///
+    /// ```
+    /// use discoc::{Boundary, Domain, disco};
+    ///
+    /// let spec = disco! { use std.stencils; operator(u) { derivative(u, 0, physical: true) } }?;
+    /// let domain = Domain::new(&[4], 1, &[Boundary::Wall])?.with_steps(&[0.5], 0.1)?;
+    /// assert_eq!(spec.compile(&domain)?.rate(&[], &[0.0, 1.0, 2.0, 3.0])?[1], 2.0);
+    /// # Ok::<(), discoc::Error>(())
+    /// ```
     pub fn with_steps(self, spacing: &[f64], time_step: f64) -> Result<Domain> {
         let steps = [&[time_step], spacing].concat();
         if spacing.len() != self.rank() || steps.iter().any(|step| !step.is_normal() || *step < 0.0) {

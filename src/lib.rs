@@ -26,6 +26,7 @@ pub mod cli;
 mod data;
 mod domain;
 mod error;
+mod export;
 mod files;
 mod graph;
 mod lang;

@@ -95,6 +95,10 @@ impl<'a> Reader<'a> {
         files::versioned(text, noun, newest).at(self.path)
     }
 
+    pub fn has_note(&self, key: &str) -> bool {
+        self.header.metadata().as_ref().is_some_and(|notes| notes.contains_key(key))
+    }
+
     pub fn names(&self) -> Vec<String> {
         self.header.offset_keys()
     }

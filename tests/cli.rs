@@ -220,3 +220,36 @@ fn asking_for_cuda_never_falls_back() {
         report["cuda"]
     );
 }
+
+#[test]
+fn a_new_spec_can_be_edited_and_formatted() {
+    let project = Project::new();
+    project.run("new flux --out mine.disco").success();
+    assert!(failure(project.run("new quick --out mine.disco")).contains("there already"));
+    let shipped = project.read("mine.disco");
+    project.write("mine.disco", shipped.replace(" = ", "=").replace("    ", "\t"));
+    project.write("broken.disco", "operator(u) { u |> }");
+    assert_eq!(json(project.run("fmt --check mine.disco --json").code(1))["changed"][0], "mine.disco");
+    assert!(failure(project.run("fmt .")).contains("broken.disco:1"));
+    assert_eq!((project.read("mine.disco"), &*project.read("broken.disco")), (shipped, "operator(u) { u |> }"));
+    project.run("fmt --check mine.disco").success();
+    project.run("check mine.disco").success();
+}
+
+#[test]
+fn bash_completes_commands_and_flags() {
+    let project = Project::new();
+    project.write("completions.sh", &project.run("completions bash").success().get_output().stdout);
+    let script = "source completions.sh; COMP_WORDS=(discoc sweep --dr); COMP_CWORD=2; _discoc discoc --dr sweep; echo $COMPREPLY";
+    assert_cmd::Command::new("bash").args(["-c", script]).current_dir(project.path(".")).assert().stdout("--dry-run\n");
+}
+
+#[test]
+fn editors_know_every_keyword() {
+    let grammar: serde_json::Value = serde_json::from_str(include_str!("../grammar/disco.tmLanguage.json")).unwrap();
+    let (patterns, pest) = (grammar["patterns"].to_string(), include_str!("../grammar/disco.pest"));
+    let lists = pest.lines().filter(|line| line.starts_with("keyword") || line.starts_with("item_start"));
+    let keywords: Vec<_> = lists.flat_map(|line| line.split('"').skip(1).step_by(2)).collect();
+    let is_known = |word: &&str| patterns.split(['(', '|', ')']).any(|known| known == *word);
+    assert!(keywords.len() > 12 && keywords.iter().all(is_known), "{keywords:?}");
+}

@@ -3,8 +3,8 @@
 mod cache;
 pub mod cpu;
 pub mod cuda;
-mod expr;
-mod source;
+pub mod expr;
+pub mod source;
 #[cfg(test)]
 mod tests;
 mod toolchain;

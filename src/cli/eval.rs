@@ -17,7 +17,7 @@ use crate::text::{self, count};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A model, or a spec that has no weights to learn
+    /// A model, a discovered operator, or a spec that has no weights to learn
     model: PathBuf,
     /// Which trajectories to score
     #[arg(long, value_enum, default_value = "test")]

@@ -5,9 +5,13 @@ mod bench;
 mod check;
 mod compile;
 mod convert;
+mod discover;
 mod eval;
+mod export;
+mod fmt;
 mod import;
 mod inspect;
+mod new;
 mod options;
 mod predict;
 mod print;
@@ -19,7 +23,7 @@ mod train;
 use std::io::Write;
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, Parser};
 
 use crate::{Error, Result};
 use options::Common;
@@ -36,18 +40,14 @@ struct Cli {
 
 #[derive(clap::Subcommand)]
 enum Command {
+    /// Write out a shipped spec to edit, or list them
+    New(new::Args),
     /// Report every error in specs
     Check(check::Args),
+    /// Format specs
+    Fmt(fmt::Args),
     /// Build a spec's operator, and show its layers, sizes, work, memory and fused kernels
     Compile(compile::Args),
-    /// Run a spec's operator on your own θ and states
-    Apply(apply::Args),
-    /// Time a spec on random values
-    Bench(bench::Args),
-    /// Turn a checkpoint from the DISCO authors' code into a model
-    Import(import::Args),
-    /// Predict the frames that follow a context
-    Predict(predict::Args),
     /// Make trajectories of a known equation, with coefficients that vary between them
     Simulate(simulate::Args),
     /// Say how data is read, and what is wrong with it
@@ -60,6 +60,20 @@ enum Command {
     Eval(eval::Args),
     /// Train a spec with several values of its parameters or settings, and compare the results
     Sweep(Box<sweep::Args>),
+    /// Predict the frames that follow a context
+    Predict(predict::Args),
+    /// Save the operator that a model finds in one trajectory
+    Discover(discover::Args),
+    /// Write a discovered operator as a library for C, Fortran and Python
+    Export(export::Args),
+    /// Turn a checkpoint from the DISCO authors' code into a model
+    Import(import::Args),
+    /// Run a spec's operator on your own θ and states
+    Apply(apply::Args),
+    /// Time a spec on random values
+    Bench(bench::Args),
+    /// Print a script that completes discoc's commands in a shell
+    Completions { shell: clap_complete::Shell },
 }
 
 /// What a command has to say, for people and for programs.
@@ -102,6 +116,16 @@ pub fn main() -> ExitCode {
 
 fn run(command: Command, common: &Common) -> Result<Report> {
     match command {
+        Command::New(args) => new::run(args),
+        Command::Fmt(args) => fmt::run(args),
+        Command::Discover(args) => discover::run(args, common),
+        Command::Export(args) => export::run(args, common),
+        Command::Completions { shell } => {
+            let mut script = vec![];
+            clap_complete::generate(shell, &mut Cli::command(), "discoc", &mut script);
+            let script = String::from_utf8_lossy(&script);
+            Ok(Report::new(script.to_string(), serde_json::json!({"script": script})))
+        }
         Command::Check(args) => check::run(args, common),
         Command::Compile(args) => compile::run(args, common),
         Command::Apply(args) => apply::run(args, common),

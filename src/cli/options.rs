@@ -58,6 +58,10 @@ fn device(text: &str) -> Result<DeviceName, &'static str> {
     }
 }
 
+pub fn positive(text: &str) -> Result<f64, &'static str> {
+    text.trim().parse().ok().filter(|value: &f64| value.is_normal() && *value > 0.0).ok_or("give a number above 0")
+}
+
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
     let (name, value) = text.split_once('=').ok_or("write it as name=value, such as width=12")?;
     Ok((name.trim().into(), value.trim().into()))

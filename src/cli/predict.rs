@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::options::{Common, Data, keep_inputs};
+use super::options::{Common, Data, keep_inputs, positive};
 use super::{Report, print};
 use crate::Result;
 use crate::data::corpus;
@@ -15,7 +15,7 @@ use crate::text::count;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A model, or a spec that has no weights to learn
+    /// A model, a discovered operator, or a spec that has no weights to learn
     model: PathBuf,
     /// Which of the model's systems the data is [default: the one whose fields it has]
     #[arg(long, value_name = "NAME")]
@@ -26,6 +26,9 @@ pub struct Args {
     /// Frames to predict
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     steps: u32,
+    /// For an operator: the time between predicted frames, in the data's units [default: the data's]
+    #[arg(long, value_name = "TIME", value_parser = positive)]
+    time_step: Option<f64>,
     /// Discover θ from the first context only, and keep it
     #[arg(long)]
     discover_once: bool,
@@ -43,7 +46,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     let matched = matching::find(&model.systems, args.system.as_deref(), &set)?;
     print::notices(&matched.notices);
     let (steps, rediscover, trajectories) = (args.steps as usize, !args.discover_once, set.trajectories().count());
-    let request = Request { device, start: args.start, steps, rediscover, out: &args.out };
+    let request = Request { device, start: args.start, steps, rediscover, time_step: args.time_step, out: &args.out };
     let bar = print::progress(trajectories * steps);
     let Outcome { first_frame, steps: solver, errors, unscored } =
         forecast(&model, &matched, &set, &request, |frames| bar.inc(frames as u64))?;

@@ -16,12 +16,6 @@ use crate::graph::plan::Plan;
 use crate::model::Part;
 use crate::text::count;
 
-#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-pub enum Target {
-    Cpu,
-    Cuda,
-}
-
 /// Files are names and contents.
 #[derive(Default)]
 pub struct Built {

@@ -67,6 +67,11 @@ impl Precedent {
             && self.cell_size.iter().zip(&other.cell_size).all(is_same_size)
     }
 
+    /// For an operator, which follows the data's time step.
+    pub fn at_any_time_step(self) -> Precedent {
+        Precedent { time_step: None, ..self }
+    }
+
     /// What to try for a file that `own` is not enough for.
     pub(super) fn formats(all: &[Precedent], own: &Format) -> Vec<Format> {
         let filled = all.iter().map(|Precedent { options: Reading { format, .. }, .. }| Format {

@@ -3,6 +3,7 @@
 mod advice;
 mod diagnostic;
 mod eval;
+mod format;
 mod modules;
 mod parse;
 mod resolve;
@@ -14,6 +15,6 @@ mod tests;
 
 pub use diagnostic::Diagnostics;
 pub use eval::{Network, OperatorNetwork, Settings};
-#[cfg(test)]
+pub use format::format;
 pub use modules::SHIPPED;
 pub use spec::{Spec, StoredSpec};

@@ -134,7 +134,7 @@ impl Modules {
     }
 }
 
-fn built_in() -> impl Iterator<Item = (String, &'static str)> {
+pub fn built_in() -> impl Iterator<Item = (String, &'static str)> {
     let shipped = SHIPPED.map(|(name, text)| (format!("operators.{name}"), text));
     LIBRARY.map(|(name, text)| (name.into(), text)).into_iter().chain(shipped)
 }

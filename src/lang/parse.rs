@@ -16,7 +16,7 @@ const MAX_TERMS: usize = 600;
 
 #[derive(pest_derive::Parser)]
 #[grammar = "grammar/disco.pest"]
-struct Grammar;
+pub struct Grammar;
 
 type Pair<'a> = pest::iterators::Pair<'a, Rule>;
 type Parsed<T> = Result<T, Diagnostic>;
@@ -51,6 +51,16 @@ pub fn items(file: usize, text: &str, faults: &mut Vec<Diagnostic>) -> Vec<Item>
         }
     }
     items
+}
+
+/// The items as the grammar has them, and then the end of the text.
+pub fn pairs(text: &str) -> Result<pest::iterators::Pairs<'_, Rule>, Vec<Diagnostic>> {
+    let mut faults = vec![];
+    items(0, text, &mut faults);
+    if !faults.is_empty() {
+        return Err(faults);
+    }
+    Tree { file: 0, terms: Cell::new(0) }.parse(Rule::file, text, 0).map_err(|fault| vec![fault])
 }
 
 /// The expression in `text` from `start` to its end.

@@ -46,6 +46,8 @@ pub struct Spec {
     pub(super) is_stored: bool,
     /// Whether it was asked for by name. A later release may have another text under that name.
     pub(crate) is_shipped: bool,
+    /// Whether θ is given, so that the operator is all there is.
+    pub(super) is_frozen: bool,
     /// Whether `drop_path` drops.
     pub(super) is_training: bool,
     /// Takes the place of the solver's `steps`.
@@ -78,7 +80,14 @@ impl Spec {
         )
     }
 
-    /// Reads a file or, if there is none of that name, a spec that ships with discoc, such as `disco`.
+    /// Reads a file or, if there is none of that name, a spec that ships with discoc.
+    ///
+    /// ```
+    /// let narrow = discoc::Spec::load("disco")?.set("width", 4)?;
+    /// let fault = narrow.set("widht", 4).unwrap_err();
+    /// assert!(matches!(&fault, discoc::Error::Spec(faults) if faults.to_string().contains("did you mean `width`?")));
+    /// # Ok::<(), discoc::Error>(())
+    /// ```
     pub fn load(path: impl AsRef<Path>) -> Result<Spec> {
         let path = path.as_ref();
         let name = path.to_string_lossy();
@@ -123,6 +132,7 @@ impl Spec {
             overrides: BTreeMap::new(),
             is_stored,
             is_shipped: false,
+            is_frozen: false,
             is_training: false,
             solver_steps: None,
         })
@@ -149,6 +159,10 @@ impl Spec {
 
     pub(crate) fn with_solver_steps(&self, steps: usize) -> Spec {
         Spec { solver_steps: Some(steps), ..self.clone() }
+    }
+
+    pub(crate) fn frozen(&self) -> Spec {
+        Spec { is_frozen: true, ..self.clone() }
     }
 
     pub(crate) fn in_training(&self) -> Spec {

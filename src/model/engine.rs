@@ -18,6 +18,7 @@ pub trait Engine: Send + Sync {
 
 /// An engine with its weights, and the θ of one batch.
 pub trait Session {
+    /// With no hypernetwork, θ is what each context starts with.
     fn discover(&mut self, contexts: Vec<Context>) -> Result<()>;
 
     /// Advances each state from t = 0 to 1, with the θ and the constant fields of the context that had its place.

@@ -44,7 +44,7 @@ pub struct Solved {
     pub steps: Steps,
     /// Empty but for a model with `next`.
     pub prediction: Vec<f32>,
-    /// Empty but for a model with a code.
+    /// Starts with the gradient of what stands for the frames, if anything does. See `Course::code_len`.
     pub code_gradient: Vec<f32>,
 }
 

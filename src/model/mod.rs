@@ -5,6 +5,7 @@ pub mod cuda;
 pub mod engine;
 mod example;
 mod fitting;
+pub mod frozen;
 mod history;
 pub mod import;
 mod lowered;
@@ -18,6 +19,7 @@ pub mod unfused;
 
 pub use example::{Example, Loss, Solved};
 pub use fitting::Code;
+pub use frozen::{Frozen, SPAN};
 pub use history::{History, Seen};
 pub use lowered::{Lowered, Offsets, Recompute, all_gradients};
 pub use operator::Operator;
@@ -29,7 +31,6 @@ pub use system::{Constant, Field, System};
 use clap::ValueEnum;
 use rand::Rng;
 
-use crate::graph::weights::Weight;
 use crate::lang::Spec;
 use crate::tensors::{Tensor, Tensors};
 use crate::{Error, Result};
@@ -62,12 +63,17 @@ pub enum Course {
     Fitted(Code),
     /// By one network, `next`.
     Direct,
+    /// By an operator whose θ was discovered once and for all.
+    Frozen { theta_len: usize },
 }
 
 impl Course {
-    /// The values in the code, if there is one.
+    /// The values that take the place of a context's frames, if any do: a code, or θ itself.
     pub fn code_len(self) -> Option<usize> {
-        if let Course::Fitted(code) = self { Some(code.size) } else { None }
+        match self {
+            Course::Fitted(Code { size, .. }) | Course::Frozen { theta_len: size } => Some(size),
+            Course::Discovered | Course::Direct => None,
+        }
     }
 }
 
@@ -80,11 +86,13 @@ pub struct Model {
     pub weights: Tensors,
     /// None unless discoc trained it.
     pub history: Option<History>,
+    /// Set if this is a discovered operator, with one system and no hypernetwork.
+    pub frozen: Option<Frozen>,
 }
 
 impl Model {
     pub fn untrained(spec: Spec, systems: Vec<System>) -> Model {
-        Model { spec, systems, weights: Tensors::new(), history: None }
+        Model { spec, systems, weights: Tensors::new(), history: None, frozen: None }
     }
 
     /// Gives initial values to each weight that `predictor` needs and the model lacks.
@@ -124,15 +132,14 @@ impl Model {
     }
 
     /// The values of a weight that a network declares.
-    fn values(&self, key: &str, weight: &Weight) -> Result<&[f32]> {
+    pub fn values(&self, key: &str, shape: &[usize]) -> Result<&[f32]> {
         let misfit = |found: String| {
             Error::Invalid(format!(
-                "the weights do not fit the spec: the first that differs is `{key}`, which needs shape {:?} but {found}",
-                weight.shape
+                "the weights do not fit the spec: the first that differs is `{key}`, which needs shape {shape:?} but {found}"
             ))
         };
         match self.weights.get(key) {
-            Some(tensor) if tensor.shape == weight.shape => Ok(&tensor.values),
+            Some(tensor) if tensor.shape == shape => Ok(&tensor.values),
             Some(tensor) => Err(misfit(format!("has {:?}", tensor.shape))),
             None => Err(misfit("is not in the model".into())),
         }

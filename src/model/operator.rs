@@ -30,6 +30,17 @@ impl Spec {
 
 impl Operator {
     /// The slices of θ, in order.
+    ///
+    /// ```
+    /// use discoc::{Boundary, Domain, Spec};
+    ///
+    /// let spec = Spec::parse("tiny", "operator(u) { u |> conv(4) as lift |> conv(fields) }")?;
+    /// let operator = spec.compile(&Domain::new(&[8, 8], 2, &[Boundary::Periodic])?)?;
+    /// let lift = &operator.layout()[0];
+    /// assert_eq!((lift.name(), lift.shape(), lift.range()), ("lift", &[4, 2, 3, 3][..], 0..72));
+    /// assert_eq!(operator.random_theta(0).len(), operator.theta_len());
+    /// # Ok::<(), discoc::Error>(())
+    /// ```
     pub fn layout(&self) -> &[Slice] {
         &self.compiled.layout.0
     }
@@ -45,6 +56,17 @@ impl Operator {
     }
 
     /// Gives the values of a layer that the spec marks `weights: learned`.
+    ///
+    /// ```
+    /// use discoc::{Boundary, Domain, disco};
+    ///
+    /// let spec = disco! { operator(u) { weight(1, weights: learned) as gain * u } }?;
+    /// let mut operator = spec.compile(&Domain::new(&[2], 1, &[Boundary::Wall])?)?;
+    /// assert!(operator.rate(&[], &[1.0, 2.0]).is_err());
+    /// operator.set_learned("gain", &[3.0])?;
+    /// assert_eq!(operator.rate(&[], &[1.0, 2.0])?, [3.0, 6.0]);
+    /// # Ok::<(), discoc::Error>(())
+    /// ```
     pub fn set_learned(&mut self, name: &str, values: &[f32]) -> Result<()> {
         let declared = &self.compiled.declared;
         let Some((index, weight)) = declared.iter().find_position(|weight| weight.name == name) else {

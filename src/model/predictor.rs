@@ -7,14 +7,18 @@ use rayon::prelude::*;
 
 use super::engine::{Engine, Session, engine};
 use super::fitting::Fitter;
+use super::frozen::spans;
 use super::scaling::{Per, Scaler, Units, convert};
-use super::{Context, Course, Lowered, Model, Offsets, Part, System};
+use super::{Code, Context, Course, Lowered, Model, Offsets, Part, System};
 use crate::backend::Device;
+use crate::data::Dataset;
 use crate::domain::Domain;
 use crate::graph::weights::Weight;
 use crate::lang::Spec;
-use crate::solver::{Outcome, is_finite};
+use crate::solver::{Outcome, Steps, is_finite};
 use crate::{Error, Result};
+
+const MAX_INTERVAL: f64 = 10_000.0;
 
 pub struct Predictor {
     pub domain: Domain,
@@ -23,7 +27,9 @@ pub struct Predictor {
     pub scaler: Scaler,
     pub course: Course,
     pub theta_len: usize,
-    fitter: Option<Fitter>,
+    /// For a frozen operator, how many of its own frames lie between two predicted ones.
+    pub interval: f64,
+    fitter: Option<(Code, Fitter)>,
     engine: Box<dyn Engine>,
     /// Each part's weights, with their keys in a model.
     declared: [Vec<(String, Weight)>; 3],
@@ -43,7 +49,7 @@ impl<'a> std::ops::Index<Part> for Bound<'a> {
 impl Predictor {
     pub fn new(device: &Device, spec: &Spec, system: &System, domain: Domain) -> Result<Predictor> {
         let (operator, discovery) = spec.networks(&domain)?;
-        if discovery.is_none() && operator.layout.len() > 0 {
+        if discovery.is_none() && operator.layout.len() > 0 && operator.settings.course == Course::Discovered {
             let hint = "add a hypernetwork, or mark its layers `weights: learned`";
             return Err(Error::Invalid(format!("nothing in {} gives the operator its θ: {hint}", spec.name())));
         }
@@ -56,7 +62,7 @@ impl Predictor {
             dataset: system.statistics.clone(),
             constants: system.constants.iter().map(|own| Units { offset: 0.0, scale: own.scale }).collect(),
         };
-        if scaler.rule.per == Per::Dataset && scaler.dataset.len() != domain.fields {
+        if matches!(scaler.rule.per, Per::Dataset | Per::Frozen) && scaler.dataset.len() != domain.fields {
             return Err(Error::Invalid(format!(
                 "{} scales by the data set, but `{}` has not been trained on one",
                 spec.name(),
@@ -75,18 +81,34 @@ impl Predictor {
             stages.push((part, Lowered::new(network)?));
         }
         let engine = engine(device, operator, stages)?;
-        let mut predictor = Predictor { engine, domain, context, scaler, course, theta_len, fitter: None, declared };
+        let mut predictor =
+            Predictor { engine, domain, context, scaler, course, theta_len, interval: 1.0, fitter: None, declared };
         if let Course::Fitted(code) = course {
-            predictor.fitter = Some(Fitter::new(device, spec, &predictor, code)?);
+            predictor.fitter = Some((code, Fitter::new(device, spec, &predictor, context - 1)?));
         }
         Ok(predictor)
     }
 
+    /// For frames that are as far apart as those of `data`, if the model can choose.
+    pub fn on(device: &Device, model: &Model, system: &System, data: &Dataset) -> Result<Predictor> {
+        let predictor = Predictor::new(device, &model.spec, system, model.domain_in(system, data)?)?;
+        predictor.every(model.frames_in(data.time_step()))
+    }
+
+    pub fn every(self, interval: f64) -> Result<Predictor> {
+        if interval > MAX_INTERVAL {
+            return Err(Error::Limit(format!(
+                "a step would be over {MAX_INTERVAL} of the operator's own: are the units of time the same?"
+            )));
+        }
+        Ok(Predictor { interval, ..self })
+    }
+
     /// If the model has a code, puts it in the place of each context's frames, which are in standard units.
     pub fn fit<'a>(&self, model: &Model, contexts: impl IntoIterator<Item = &'a mut Context>) -> Result<()> {
-        self.fitter
-            .as_ref()
-            .map_or(Ok(()), |fitter| fitter.fit(self, &self.bind(model)?, contexts.into_iter().collect()))
+        self.fitter.as_ref().map_or(Ok(()), |(code, fitter)| {
+            fitter.fit(*code, self, &self.bind(model)?, contexts.into_iter().collect())
+        })
     }
 
     pub fn declared_by(&self, part: Part) -> &[(String, Weight)] {
@@ -109,7 +131,7 @@ impl Predictor {
         let [operator, hypernetwork, head] = self
             .declared
             .each_ref()
-            .map(|part| part.iter().map(|(key, weight)| model.values(key, weight)).try_collect());
+            .map(|part| part.iter().map(|(key, weight)| model.values(key, &weight.shape)).try_collect());
         Ok(Bound([operator?, hypernetwork?, head?]))
     }
 
@@ -122,6 +144,8 @@ impl Predictor {
             contexts: vec![],
             units: vec![],
             rediscover: true,
+            frozen: model.frozen.as_ref().map(|_| model.theta(&self.domain)).transpose()?,
+            elapsed: 0.0,
         })
     }
 
@@ -149,11 +173,16 @@ pub struct Rollout<'a> {
     /// Those that each sample's θ works in. Empty until it is discovered.
     units: Vec<Vec<Units>>,
     rediscover: bool,
+    /// A frozen operator's θ.
+    frozen: Option<Vec<f32>>,
+    /// In a frozen operator's own frames.
+    elapsed: f64,
 }
 
 impl Rollout<'_> {
     /// Without `rediscover`, the first θ and its scaling serve for all frames.
     pub fn start(&mut self, contexts: Vec<Context>, rediscover: bool) {
+        self.elapsed = 0.0;
         (self.contexts, self.units, self.rediscover) =
             (contexts, vec![], rediscover || self.predictor.course == Course::Direct);
     }
@@ -165,12 +194,15 @@ impl Rollout<'_> {
             contexts.par_iter().map(|context| scaler.standardise(context).map(|(own, scaling)| (own, scaling.state)));
         let (mut standard, units): (Vec<_>, _) = standardised.collect::<Result<_>>()?;
         self.predictor.fit(self.model, &mut standard)?;
+        if let Some(theta) = &self.frozen {
+            standard.iter_mut().for_each(|context| context.frames.clone_from(theta));
+        }
         self.session.discover(standard).map(|()| units)
     }
 
     /// Keeps the θ of other frames for all steps, to show how much θ matters.
     pub fn take_theta_of(&mut self, donors: Vec<Vec<f32>>) -> Result<()> {
-        if self.predictor.course == Course::Direct {
+        if self.predictor.course == Course::Direct || self.frozen.is_some() {
             return Err(Error::Invalid("this model has no θ to swap".into()));
         }
         let units = self.contexts.iter().map(|context| self.predictor.scaler.of(&context.frames).state);
@@ -180,16 +212,34 @@ impl Rollout<'_> {
         self.discover(&mixed.collect_vec()).map(drop)
     }
 
+    /// Carries states through all spans of a frozen operator's interval.
+    fn advance_frozen(&mut self, contexts: &[Context], states: &mut [Vec<f32>]) -> Result<Vec<Outcome>> {
+        let mut outcomes = vec![Ok(Steps::default()); states.len()];
+        for span in spans(self.elapsed, self.predictor.interval) {
+            self.frozen.iter_mut().for_each(|theta| theta[..span.len()].copy_from_slice(&span));
+            self.discover(contexts)?;
+            for (total, outcome) in izip!(&mut outcomes, self.session.advance(states)?) {
+                *total = total.and_then(|before| Ok([before, outcome?].into_iter().sum()));
+            }
+        }
+        self.elapsed += self.predictor.interval;
+        Ok(outcomes)
+    }
+
     /// Each sample's next frame. Once a sample has failed, all its frames are infinite.
     pub fn advance(&mut self) -> Result<(Vec<Vec<f32>>, Vec<Outcome>)> {
         let (predictor, mut contexts) = (self.predictor, std::mem::take(&mut self.contexts));
-        if self.rediscover || self.units.is_empty() {
+        if self.rediscover && self.frozen.is_none() || self.units.is_empty() {
             self.units = self.discover(&contexts)?;
         }
         let states = izip!(&contexts, &self.units)
             .map(|(context, units)| convert(&predictor.scaler.last_frame(&context.frames), units, Units::standardise));
         let mut frames: Vec<_> = states.try_collect()?;
-        let mut outcomes = self.session.advance(&mut frames)?;
+        let mut outcomes = if self.frozen.is_some() {
+            self.advance_frozen(&contexts, &mut frames)?
+        } else {
+            self.session.advance(&mut frames)?
+        };
         for (frame, outcome, units, context) in izip!(&mut frames, &mut outcomes, &self.units, &mut contexts) {
             *frame = convert(frame, units, Units::restore)?;
             *outcome = outcome.and_then(|steps| if is_finite(frame) { Ok(steps) } else { Err(1.0) });

@@ -56,6 +56,8 @@ pub enum Per {
     Field,
     Sample,
     Dataset,
+    /// Those of the context that an operator was discovered in.
+    Frozen,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -115,6 +117,7 @@ impl Scaler {
         let Scaler { rule, fields, cells, ref dataset, .. } = *self;
         let each = context.chunks(context.len() / fields);
         let measured = match rule.per {
+            Per::Frozen => return Scaling { context: dataset.clone(), state: dataset.clone() },
             Per::Dataset => dataset.to_vec(),
             Per::Sample => each.map(Units::of).collect(),
             Per::Field => {

@@ -5,7 +5,8 @@ use std::path::Path;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use super::{History, Model, Part, System};
+use super::frozen::{CONSTANTS, THETA};
+use super::{Frozen, History, Model, Part, System};
 use crate::files::Context;
 use crate::lang::{Spec, StoredSpec};
 use crate::tensors::{self, Borrowed, Notes, Reader};
@@ -13,6 +14,8 @@ use crate::{Error, Result};
 
 const VERSION: u32 = 1;
 const KEY: &str = "discoc.model";
+/// In its place, so that a discoc which knows no operators does not take one for a model.
+const OPERATOR_KEY: &str = "discoc.operator";
 
 /// The models in a run's folder.
 pub const BEST: &str = "best.safetensors";
@@ -25,6 +28,8 @@ struct Description {
     systems: Vec<System>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     training: Option<History>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    found: Option<Frozen>,
 }
 
 impl Model {
@@ -40,8 +45,15 @@ impl Model {
         mut notes: Notes,
     ) -> Result<()> {
         let (systems, training) = (self.systems.clone(), self.history.clone());
-        let description = Description { version: VERSION, spec: self.spec.to_stored(), systems, training };
-        notes.insert(KEY.into(), serde_json::to_string(&description).at(path)?);
+        let description = Description {
+            version: VERSION,
+            spec: self.spec.to_stored(),
+            systems,
+            training,
+            found: self.frozen.clone(),
+        };
+        let key = if self.frozen.is_some() { OPERATOR_KEY } else { KEY };
+        notes.insert(key.into(), serde_json::to_string(&description).at(path)?);
         let weights = self.weights.iter().map(|(key, tensor)| (key.as_str(), tensor.borrowed()));
         tensors::write(path, weights.chain(others), Some(notes))
     }
@@ -53,10 +65,12 @@ impl Model {
             return Model::load(&found.ok_or_else(|| Error::file(path, "this folder holds no trained model"))?);
         }
         let mut reader = Reader::open(path, "a discoc model (for a PyTorch checkpoint, run `discoc import` first)")?;
-        let Description { spec, systems, training, .. } = reader.versioned(KEY, "model", VERSION)?;
-        let mut model = Model { history: training, ..Model::untrained(Spec::from_stored(&spec)?, systems) };
-        let is_weight =
-            |key: &String| Part::value_variants().iter().any(|part| key.split('.').next() == Some(part.name()));
+        let (key, noun) = if reader.has_note(OPERATOR_KEY) { (OPERATOR_KEY, "operator") } else { (KEY, "model") };
+        let Description { spec, systems, training, found, .. } = reader.versioned(key, noun, VERSION)?;
+        let spec = Spec::from_stored(&spec).map(|spec| if found.is_some() { spec.frozen() } else { spec })?;
+        let mut model = Model { history: training, frozen: found, ..Model::untrained(spec, systems) };
+        let owners = Part::value_variants().iter().map(|part| part.name()).chain([THETA, CONSTANTS]);
+        let is_weight = |key: &String| owners.clone().any(|owner| key.split('.').next() == Some(owner));
         for key in reader.names().into_iter().filter(is_weight) {
             model.weights.extend(reader.tensor(&key)?.map(|tensor| (key, tensor)));
         }

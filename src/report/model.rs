@@ -100,7 +100,7 @@ impl Page {
             self.section("Error against rollout horizon", |page| page.scores(evaluation, scores, theta));
         }
         self.section("Truth, prediction and error", |page| pictures::rollout(page, evaluation));
-        if evaluation.predictor.theta_len > 0 {
+        if evaluation.predictor.theta_len > 0 && evaluation.model.frozen.is_none() {
             self.section("The discovered operators", |page| operators::space(page, evaluation));
         }
         self.section("Error under shifts of the input", |page| page.shifts(evaluation));

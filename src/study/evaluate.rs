@@ -81,10 +81,7 @@ impl<'a> Evaluation<'a> {
         };
         let (trajectories, places): (Vec<_>, Vec<_>) =
             set.trajectories().zip(0..).filter(|&(_, index)| has(choice, index)).unzip();
-        let (view, predictor) = (
-            matched.view(set),
-            Predictor::new(device, &model.spec, matched.system, matched.system.domain_in(&set.files[0])?)?,
-        );
+        let (view, predictor) = (matched.view(set), Predictor::on(device, model, matched.system, &set.files[0])?);
         view.require_frames(predictor.context, 1)?;
         let most = most.unwrap_or(history.map_or(Recipe::default().windows, |history| history.settings.windows));
         Ok(Evaluation {

@@ -9,7 +9,7 @@ use super::metrics::{Mean, nrmse};
 use super::score::Window;
 use crate::backend::Device;
 use crate::data::corpus::Set;
-use crate::data::{Particulars, WellWriter};
+use crate::data::{Dataset, Particulars, WellWriter};
 use crate::model::{Model, Predictor};
 use crate::solver::Steps;
 use crate::text::count;
@@ -21,6 +21,8 @@ pub struct Request<'a> {
     pub start: usize,
     pub steps: usize,
     pub rediscover: bool,
+    /// Between the predicted frames, if not the data's. Only a discovered operator can choose.
+    pub time_step: Option<f64>,
     pub out: &'a Path,
 }
 
@@ -34,6 +36,18 @@ pub struct Outcome {
     pub unscored: Option<Error>,
 }
 
+/// The frame after a context, if the file holds all of that context.
+pub fn end_of_context(data: &Dataset, start: usize, context: usize) -> Result<usize> {
+    let end = start.saturating_add(context);
+    if end <= data.frames() {
+        return Ok(end);
+    }
+    let hint =
+        data.frames().checked_sub(context).map_or(String::new(), |last| format!(": --start can be {last} at most"));
+    let has = count(data.frames(), "frame");
+    Err(Error::file(data.path(), format!("it has {has}, too few for a context of {context} from frame {start}{hint}")))
+}
+
 /// `on_frames` is told of each few frames done.
 pub fn forecast(
     model: &Model,
@@ -42,19 +56,13 @@ pub fn forecast(
     request: &Request,
     on_frames: impl Fn(usize),
 ) -> Result<Outcome> {
-    let predictor =
-        Predictor::new(request.device, &model.spec, matched.system, matched.system.domain_in(&set.files[0])?)?;
-    let (mut rollout, cells) = (predictor.rollout(model)?, predictor.domain.cells());
-    let first_frame = request.start.saturating_add(predictor.context);
-    if let Some(data) = set.files.iter().find(|data| first_frame > data.frames()) {
-        let (has, context) = (count(data.frames(), "frame"), predictor.context);
-        let hint =
-            data.frames().checked_sub(context).map_or(String::new(), |last| format!(": --start can be {last} at most"));
-        return Err(Error::file(
-            data.path(),
-            format!("it has {has}, too few for a context of {context} from frame {}{hint}", request.start),
-        ));
+    let mut predictor = Predictor::on(request.device, model, matched.system, &set.files[0])?;
+    if let Some(time_step) = request.time_step {
+        predictor = predictor.every(time_step / model.frozen_domain(None)?.time_step())?;
     }
+    let (mut rollout, cells) = (predictor.rollout(model)?, predictor.domain.cells());
+    let mut ends = set.files.iter().map(|data| end_of_context(data, request.start, predictor.context));
+    let first_frame = ends.fold_ok(0, usize::max)?;
     let (view, trajectories) = (matched.view(set), set.trajectories().collect_vec());
     let constants = matched.constants.iter().copied().sorted().collect_vec();
     let (mut description, written) = set.description().subset(&[&matched.fields[..], &constants].concat());
@@ -66,7 +74,13 @@ pub fn forecast(
     let places = written.iter().filter_map(|field| matched.fields.iter().position(|own| own == field)).collect_vec();
     let mut writer = WellWriter::create(request.out, &description, trajectories.len(), request.steps)?;
 
-    let known = set.files.iter().map(|data| data.frames() - first_frame).min().unwrap_or(0);
+    let known = set
+        .files
+        .iter()
+        .map(|data| data.frames() - first_frame)
+        .min()
+        .filter(|_| request.time_step.is_none())
+        .unwrap_or(0);
     let mut errors = vec![[0.0; 2]; request.steps.min(known)];
     let (mut steps, mut unscored, batch_len) = (Steps::default(), None, predictor.batch_len());
     for (batch_index, batch) in trajectories.chunks(batch_len).enumerate() {
@@ -74,8 +88,13 @@ pub fn forecast(
         for &trajectory in batch {
             let (data, index) = (&set.files[trajectory.file], trajectory.index);
             contexts.push(view.context(Window { trajectory, start: request.start }, predictor.context)?);
+            let mut times = data.times(index, first_frame - 1..first_frame + request.steps)?;
+            let start = times.remove(0);
+            if let Some(time_step) = request.time_step {
+                times = (1..=request.steps).map(|step| start + step as f64 * time_step).collect();
+            }
             writer.introduce(Particulars {
-                times: data.times(index, first_frame..first_frame + request.steps)?,
+                times,
                 coefficients: data.coefficients(index)?,
                 constants: data.constants(index, &constants)?,
             })?;

@@ -51,10 +51,8 @@ pub fn prepare<'a>(request: &Request<'a>, on_event: &mut dyn FnMut(Event)) -> Re
     let resumed = model.history.as_ref().filter(|_| is_resumed).map(|saved| same_run(request, &model.spec, saved));
     let (resumed, known_systems) = (resumed.transpose().map_err(refusal)?, model.systems.len());
     let tasks = tasks::assign(&mut model, sets, &mut notice)?;
-    let predictor = |task: &Task| {
-        let system = &model.systems[task.system];
-        Predictor::new(request.device, &model.spec, system, system.domain_in(&task.set.files[0])?)
-    };
+    let predictor =
+        |task: &Task| Predictor::on(request.device, &model, &model.systems[task.system], &task.set.files[0]);
     let predictors: Vec<Predictor> = tasks.iter().map(predictor).try_collect()?;
     let threads = rayon::current_num_threads();
     let history = match (model.history.take(), resumed) {
@@ -131,6 +129,9 @@ impl Start<'_> {
 
 /// `base` under `spec`. Parameters that were set for the base keep their values unless they are set again.
 fn fine_tuned(base: Model, spec: &Spec) -> Result<Model> {
+    if base.frozen.is_some() {
+        return Err(Error::Invalid("--from takes a model, but this is a discovered operator".into()));
+    }
     let (own, inherited) = (spec.given(), base.spec.given());
     let mut inherited =
         inherited.iter().filter(|(name, _)| !own.contains_key(*name) && spec.parameters().contains(name.as_str()));

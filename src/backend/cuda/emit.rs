@@ -34,7 +34,7 @@ pub enum Operand {
 pub struct Unit {
     pub text: String,
     pub template: &'static str,
-    pub(super) args: Vec<Operand>,
+    pub args: Vec<Operand>,
     /// For each sample.
     pub blocks: usize,
     pub threads: usize,
@@ -86,7 +86,7 @@ pub struct Launches<'a> {
     pub(super) kernel: &'a Kernel,
     pub steps: Vec<Step>,
     /// Floats that they use, for each sample.
-    pub(super) scratch: usize,
+    pub scratch: usize,
     /// Where in the scratch the result goes, if samples would race to add it to the sums.
     detour: Option<usize>,
 }

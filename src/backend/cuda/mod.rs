@@ -13,7 +13,7 @@ mod tests;
 pub use driver::Command;
 pub use driver::nccl::Nccl;
 pub use driver::real::Choice;
-pub use emit::{Step, Sums, launches};
+pub use emit::{Operand, Step, Sums, launches};
 pub use gpu::{Gpu, Graph, Rows};
 pub use program::{Bindings, Program, Workspace};
 

@@ -23,8 +23,8 @@ use crate::graph::op::{Binary, Op, Port};
 use crate::graph::shape::Shape;
 use crate::graph::weights::{Depends, Layout, Slice, Weight};
 use crate::graph::{ARGUMENT, CLOCK, CONSTANT_FIELDS, THETA};
-use crate::model::scaling::Rule;
-use crate::model::{self, Course};
+use crate::model::scaling::{Per, Rule};
+use crate::model::{self, Course, SPAN};
 use crate::solver;
 use crate::train::Recipe;
 pub use interpreter::RUNAWAY;
@@ -80,7 +80,11 @@ pub struct Discovery {
 impl OperatorNetwork {
     /// As users count it.
     pub fn theta_len(&self) -> usize {
-        if self.settings.course == Course::Direct { 0 } else { self.layout.len() }
+        match self.settings.course {
+            Course::Direct => 0,
+            Course::Frozen { theta_len } => theta_len - SPAN,
+            _ => self.layout.len(),
+        }
     }
 
     /// The networks that the spec itself has, the operator or `next` first.
@@ -94,7 +98,7 @@ impl OperatorNetwork {
             (model::Part::Head, head),
         ];
         match self.settings.course {
-            Course::Discovered => vec![operator, hypernetwork, head],
+            Course::Discovered | Course::Frozen { .. } => vec![operator, hypernetwork, head],
             Course::Fitted(_) => vec![operator, head],
             Course::Direct => vec![hypernetwork],
         }
@@ -138,10 +142,15 @@ pub fn operator(spec: &Spec, domain: &Domain) -> Built<OperatorNetwork> {
         let hint = "add one, such as `operator(u) { u |> conv(8) |> gelu |> conv(fields) }`";
         return Err(vec![Diagnostic::new(Span { file: 0, start: 0, end: 0 }, "this spec has no operator", hint)]);
     };
+    let span = spec.is_frozen.then(|| eval.span());
     let result = eval.run(block, state, Depends::System);
     let result = result.and_then(|(result, _, span)| eval.require_state(result, span, "the operator", "its input"));
+    let result = result.map(|rate| span.map_or(rate, |length| eval.graph.binary(Binary::Mul, length, rate)));
     let layout = std::mem::take(&mut eval.layout);
-    let (network, settings) = eval.finish(result.and_then(|result| Ok((result, settings()?))))?;
+    let (network, mut settings) = eval.finish(result.and_then(|result| Ok((result, settings()?))))?;
+    if spec.is_frozen {
+        (settings.course, settings.scaling.per) = (Course::Frozen { theta_len: layout.len() }, Per::Frozen);
+    }
     Ok(OperatorNetwork { network, layout, settings })
 }
 
@@ -151,14 +160,7 @@ fn jump(mut eval: Eval, state: Shape, settings: Evaluated<Settings>) -> Built<Op
     let [target, u] = [THETA, ARGUMENT].map(|slot| eval.input(slot, state, "next"));
     let result = eval.graph.binary(Binary::Sub, target, u);
     let (network, settings) = eval.finish(settings.map(|settings| (result, settings)))?;
-    let slice = Slice {
-        name: "next".into(),
-        shape: vec![state.len()],
-        offset: 0,
-        depends: Depends::System,
-        bound: 1.0,
-        start: None,
-    };
+    let slice = Slice::plain("next", state.len());
     let solver = solver::Settings { method: solver::Tableau::EULER, steps: Some(1), ..settings.solver };
     Ok(OperatorNetwork {
         network,
@@ -175,7 +177,9 @@ fn identity(mut eval: Eval, shape: Shape) -> Built<Network> {
 
 pub fn networks(spec: &Spec, domain: &Domain) -> Built<(OperatorNetwork, Option<Discovery>)> {
     let modules = &spec.modules;
-    if let Some(section) = modules.section("code") {
+    if spec.is_frozen {
+        return Ok((operator(spec, domain)?, None));
+    } else if let Some(section) = modules.section("code") {
         let (operator, mut eval) = (operator(spec, domain)?, Eval::new(spec, domain, Part::Hypernetwork)?);
         let (Ok(context), Course::Fitted(code)) = (eval.context_frames(&section.name), operator.settings.course) else {
             return Err(eval.faults);
@@ -235,6 +239,20 @@ impl<'a> Eval<'a> {
         self.graph.push(Op::Input(Port::whole(slot)), shape, &[], &name.into())
     }
 
+    /// Starts θ with a [`SPAN`], and gives its length.
+    fn span(&mut self) -> NodeId {
+        self.layout.0.push(Slice::plain("span", SPAN));
+        self.graph.push(Op::Input(Port { slot: THETA, offset: 1 }), Shape::SCALAR, &[], &"span".into())
+    }
+
+    /// The operator's `t`, from the solver's.
+    fn within_span(&mut self, clock: NodeId) -> NodeId {
+        let [start, length] = [0, 1]
+            .map(|offset| self.graph.push(Op::Input(Port { slot: THETA, offset }), Shape::SCALAR, &[], &"span".into()));
+        let elapsed = self.graph.binary(Binary::Mul, length, clock);
+        self.graph.binary(Binary::Add, start, elapsed)
+    }
+
     fn require_state(&mut self, result: NodeId, span: Span, network: &str, like: &str) -> Evaluated<NodeId> {
         let (shape, state) = (self.graph.shape(result), Shape::new(self.domain.fields, 1, &self.domain.grid));
         let hint = match shape.channels() == state.channels() {
@@ -252,7 +270,8 @@ impl<'a> Eval<'a> {
     fn run(&mut self, block: &'a Block, argument: Shape, depends: Depends) -> Evaluated<(NodeId, Depends, Span)> {
         let inputs = [(ARGUMENT, argument, depends), (CLOCK, Shape::SCALAR, Depends::Nothing)];
         for (formal, (slot, shape, depends)) in block.formals.iter().zip(inputs) {
-            let kind = Kind::Tensor(self.input(slot, shape, &formal.name.text));
+            let node = self.input(slot, shape, &formal.name.text);
+            let kind = Kind::Tensor(if slot == CLOCK && self.spec.is_frozen { self.within_span(node) } else { node });
             self.locals.push((&formal.name.text, Ok(Value { kind, depends })));
         }
         let Some(body) = &block.body else {

@@ -117,7 +117,8 @@ impl Backprop {
             visits.push(entered);
         }
 
-        let thetas = results.pop().map_or_else(|| buffers(0), Ok)?;
+        let given = |example: &Example| example.context.frames[..self.operator.layout.len()].to_vec();
+        let thetas = results.pop().unwrap_or_else(|| examples.iter().map(given).collect());
         let solve = |index: usize, example: &Example, threaded: bool| {
             let parameters = Parameters {
                 theta: &thetas[index],

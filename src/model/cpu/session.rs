@@ -45,8 +45,12 @@ impl Session for Working<'_> {
     fn discover(&mut self, mut contexts: Vec<Context>) -> Result<()> {
         let Working { networks, weights, thetas, constants } = self;
         *constants = contexts.iter_mut().map(|context| std::mem::take(&mut context.constants)).collect();
-        *thetas = contexts.iter().map(|_| zeros(networks.operator.layout.len())).try_collect()?;
-        let [(hypernetwork, token_len), (head, _)] = &networks.stages[..] else { return Ok(()) };
+        let theta_len = networks.operator.layout.len();
+        let [(hypernetwork, token_len), (head, _)] = &networks.stages[..] else {
+            *thetas = contexts.iter().map(|context| context.frames[..theta_len].into()).collect();
+            return Ok(());
+        };
+        *thetas = contexts.iter().map(|_| zeros(theta_len)).try_collect()?;
         let tokens = for_each_sample(&contexts, |index, context, threaded| {
             let mut token = zeros(*token_len)?;
             hypernetwork.run(

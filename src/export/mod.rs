@@ -1,0 +1,241 @@
+//! Writes a frozen operator out as a library that needs nothing of discoc. The text is in `templates`.
+
+mod kernels;
+mod selftest;
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use crate::backend::expr::float;
+use crate::domain::Domain;
+use crate::files::{self, Context};
+use crate::graph::plan::{Place, Plan};
+use crate::graph::{ARGUMENT, CLOCK, CONSTANT_FIELDS, THETA};
+use crate::lang::OperatorNetwork;
+use crate::model::frozen::CONSTANTS;
+use crate::model::scaling::Units;
+use crate::model::{Lowered, Model, Part, SPAN};
+use crate::solver::{Settings, control};
+use crate::text::file_name;
+use crate::{Error, Result};
+use kernels::Kernels;
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+pub enum Target {
+    Cpu,
+    Cuda,
+}
+
+pub struct Library {
+    name: String,
+    /// Names and contents.
+    pub files: Vec<(String, String)>,
+    pub kernels: usize,
+    pub workspace_bytes: usize,
+}
+
+/// For the command line. It becomes part of names in C, Fortran and Python.
+pub fn identifier(text: &str) -> Result<String, &'static str> {
+    let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let is_valid = is_plain && text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.len() <= 32;
+    if is_valid { Ok(text.into()) } else { Err("use a letter, and then up to 31 letters, digits or underscores") }
+}
+
+fn floats(values: impl IntoIterator<Item = f32>) -> String {
+    // C has no empty arrays.
+    values
+        .into_iter()
+        .pad_using(1, |_| 0.0)
+        .map(float)
+        .chunks(8)
+        .into_iter()
+        .map(|mut line| line.join(", "))
+        .join(",\n    ")
+}
+
+fn doubles(values: impl IntoIterator<Item = f64>) -> String {
+    values.into_iter().pad_using(1, |_| 0.0).map(|value| format!("{value:?}")).join(", ")
+}
+
+impl Library {
+    /// `domain` is one of `operator`'s frozen domains.
+    pub fn new(operator: &Model, domain: &Domain, target: Target, name: &str) -> Result<Library> {
+        let (system, OperatorNetwork { network, settings, .. }) =
+            (&operator.systems[0], operator.spec.operator(domain)?);
+        let learned =
+            network.weights.iter().map(|weight| operator.values(&system.key(Part::Operator, weight), &weight.shape));
+        let (learned, theta): (Vec<&[f32]>, _) = (learned.try_collect()?, operator.theta(domain)?);
+        if system.statistics.len() != domain.fields {
+            return Err(Error::Invalid("the operator's file is damaged: it lacks its fields' scales".into()));
+        }
+        let found = operator
+            .weights
+            .get(CONSTANTS)
+            .filter(|found| found.shape == [&[domain.constants], &domain.grid[..]].concat());
+        let (plan, units) = (Lowered::new(network)?.plan, &system.statistics);
+        let kernels = Kernels::new(&plan, target, name)?;
+        let (calls, weights) = calls(&plan, &kernels, &theta, &learned);
+        let buffers = settings.solver.method.b.len() + 3;
+        let [state, constants] = [domain.state_len(), domain.constants_len()].map(|len| len.next_multiple_of(16));
+        let workspace_bytes =
+            4 * (buffers * state + constants + SMALL + kernels.values + kernels.scratch + 2 * kernels.partials) + 64;
+        let names = system.fields.iter().map(|field| field.name.as_ref().unwrap_or(&field.column)).collect_vec();
+        let constant_names = system.constants.iter().map(|constant| &constant.name).collect_vec();
+        let source = if target == Target::Cuda { "cu" } else { "c" };
+        let for_target = |cpu: &str, cuda: &str| if target == Target::Cuda { cuda } else { cpu }.to_owned();
+        // Users' text is reduced to plain names or to JSON, and goes in last, so that it is never taken for a blank.
+        let plain = |names: &[&String]| names.iter().map(|name| file_name(name)).join(", ");
+        let blanks = [
+            ("DEVICE", for_target(include_str!("templates/cpu.h"), include_str!("templates/cuda.h"))),
+            ("SOLVER", include_str!("templates/solver.h").into()),
+            ("SOLVER_CONSTANTS", solver_constants(&settings.solver)),
+            (
+                "MEMORY",
+                for_target(
+                    "any memory",
+                    "device or managed memory; arrays may be anywhere. Work goes to the default stream",
+                ),
+            ),
+            ("IS_CUDA", for_target("0", "1")),
+            ("COMPILE", for_target("$(CC) $(CFLAGS) -fPIC", "$(NVCC) $(NVCCFLAGS) -Xcompiler -fPIC")),
+            (
+                "FORTRAN_WORKSPACE",
+                for_target("real(c_float), intent(inout) :: workspace(*)", "type(c_ptr), value :: workspace"),
+            ),
+            ("SOURCE", source.into()),
+            ("DECLARATIONS", kernels.declarations()),
+            ("CALLS", calls),
+            ("OBJECTS", (0..kernels.texts.len()).map(|index| format!("{name}_kernel_{index}.o")).join(" ")),
+            ("WEIGHTS", floats(weights)),
+            ("FOUND_CONSTANTS", floats(found.iter().flat_map(|found| found.values.iter().copied()))),
+            ("HAS_FOUND_CONSTANTS", u8::from(found.is_some()).to_string()),
+            ("OFFSETS", doubles(units.iter().map(|own| own.offset))),
+            ("SCALES", doubles(units.iter().map(|own| own.scale))),
+            ("CONSTANT_SCALES", doubles(system.constants.iter().map(|own| own.scale))),
+            ("FIELDS", domain.fields.to_string()),
+            ("CONSTANT_FIELDS", domain.constants.to_string()),
+            ("CELLS", domain.cells().to_string()),
+            ("RANK", domain.rank().to_string()),
+            ("GRID", domain.grid.iter().join(", ")),
+            ("REVERSED_GRID", domain.grid.iter().rev().join(", ")),
+            ("BOUNDARY", domain.boundary.iter().join(", ")),
+            ("SPACING", doubles(domain.spacing())),
+            ("TIME_STEP", format!("{:?}", domain.time_step())),
+            ("SIZES", format!("{state}, {constants}, {SMALL}, {}, {}", kernels.values, kernels.scratch)),
+            ("WORKSPACE_BYTES", workspace_bytes.to_string()),
+            ("WORKSPACE_FLOATS", (workspace_bytes / 4).to_string()),
+            ("VERSION", env!("CARGO_PKG_VERSION").into()),
+            ("name", name.into()),
+            ("NAME", name.to_uppercase()),
+            ("AXIS_NAMES", plain(&operator.frozen.iter().flat_map(|frozen| &frozen.axes).collect_vec())),
+            ("FIELD_NAMES", plain(&names)),
+            ("CONSTANT_NAMES", if constant_names.is_empty() { "none".into() } else { plain(&constant_names) }),
+            ("JSON_NAMES", serde_json::json!([names, constant_names]).to_string()),
+        ];
+        let constant_units = system.constants.iter().map(|own| Units { offset: 0.0, scale: own.scale }).collect_vec();
+        let expected = selftest::blanks(operator, domain, [units, &constant_units], &theta, &learned)?;
+        let fill = |template: &str| {
+            expected
+                .iter()
+                .chain(&blanks)
+                .fold(template.to_owned(), |text, (blank, value)| text.replace(&format!("@{blank}@"), value))
+        };
+        let templates = [
+            (format!("{name}.h"), include_str!("templates/library.h")),
+            (format!("{name}.{source}"), include_str!("templates/library.c")),
+            (format!("{name}_interface.f90"), include_str!("templates/interface.f90")),
+            (format!("{name}.py"), include_str!("templates/module.py.in")),
+            ("selftest.c".into(), include_str!("templates/selftest.c")),
+            ("Makefile".into(), include_str!("templates/Makefile")),
+        ];
+        let texts = kernels
+            .texts
+            .iter()
+            .enumerate()
+            .map(|(index, text)| (format!("{name}_kernel_{index}.{source}"), text.clone()));
+        let files = texts.chain(templates.map(|(file, template)| (file, fill(template)))).collect();
+        Ok(Library { name: name.into(), files, kernels: plan.kernels.len(), workspace_bytes })
+    }
+
+    /// In place of an earlier export of the same name, and of nothing else.
+    pub fn save(&self, folder: &Path) -> Result<()> {
+        for path in self.files.iter().map(|(name, _)| folder.join(name)).filter(|path| path.exists()) {
+            if !String::from_utf8_lossy(&std::fs::read(&path).at(&path)?)
+                .lines()
+                .take(1)
+                .any(|line| line.contains(SIGNATURE))
+            {
+                return Err(Error::file(
+                    path,
+                    "discoc did not write this file, so it will not replace it: give --out another folder",
+                ));
+            }
+        }
+        self.files.iter().try_for_each(|(name, text)| files::save(&folder.join(name), text))?;
+        for entry in folder.read_dir().at(folder)? {
+            let file = entry.at(folder)?.file_name().to_string_lossy().into_owned();
+            let number = file.strip_prefix(&format!("{}_kernel_", self.name)).and_then(|rest| rest.split_once('.'));
+            let is_kernel = number
+                .is_some_and(|(number, ending)| number.parse::<usize>().is_ok() && ["c", "cu", "o"].contains(&ending));
+            let is_other_target = ["c", "cu"].iter().any(|ending| file == format!("{}.{ending}", self.name));
+            if (is_kernel || is_other_target) && self.files.iter().all(|(own, _)| *own != file) {
+                std::fs::remove_file(folder.join(file)).at(folder)?;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// In the first line of each file.
+const SIGNATURE: &str = "Written by discoc";
+/// Floats for the clock, the span and what a device needs for its sums.
+const SMALL: usize = 1024;
+
+/// The statements that run the kernels, and all constant values that those read: θ, learned weights and tables.
+fn calls(plan: &Plan, kernels: &Kernels, theta: &[f32], learned: &[&[f32]]) -> (String, Vec<f32>) {
+    let mut weights = theta.to_vec();
+    let mut append = |values: Vec<f32>| {
+        let start = weights.len().next_multiple_of(16);
+        weights.resize(start, 0.0);
+        weights.extend(values);
+        format!("weights + {start}")
+    };
+    let address = |(tensor, stored): (usize, &crate::graph::plan::Stored)| match &stored.place {
+        Place::Input(port) => match port.slot {
+            ARGUMENT => "u".into(),
+            CLOCK => "w->small".into(),
+            CONSTANT_FIELDS => "w->constants".into(),
+            THETA if port.offset < SPAN => format!("w->small + {}", 1 + port.offset),
+            _ => format!("weights + {}", port.offset),
+        },
+        Place::Output(_) | Place::Sum { .. } => "du".into(),
+        Place::Weight(index) => append(learned[*index].into()),
+        Place::Table(table) => append(table.iter().map(|value| value.get()).collect()),
+        Place::Workspace { .. } => format!("w->values + {}", kernels.offsets[tensor]),
+    };
+    let addresses = plan.tensors.iter().enumerate().map(address).collect_vec();
+    let call = |(number, args): &(usize, Vec<usize>)| {
+        format!("    CALL({}, {});", kernels.symbol(*number), args.iter().map(|&arg| &addresses[arg]).join(", "))
+    };
+    (kernels.calls.iter().map(call).join("\n"), weights)
+}
+
+fn solver_constants(settings: &Settings) -> String {
+    let (method, row) = (settings.method, |values: &[f64]| format!("{{{}}}", doubles(values.iter().copied())));
+    let numbers = [
+        ("RTOL", settings.rtol),
+        ("ATOL", settings.atol.max(f32::MIN_POSITIVE.into())),
+        ("SHORTEST", settings.shortest_step()),
+    ];
+    let counts =
+        [("STAGES", method.b.len()), ("ORDER", method.order), ("IS_FIXED", settings.fixed_steps().is_some().into())];
+    let tables = [
+        ("STAGE_WEIGHTS", method.a.iter().map(|own| row(own)).join(", ")),
+        ("STEP_WEIGHTS", row(method.b)),
+        ("ERROR_WEIGHTS", row(method.error)),
+    ];
+    let numbers = numbers.into_iter().chain(control::CONSTANTS).map(|(name, value)| (name, format!("{value:?}")));
+    let all = numbers.chain(counts.map(|(name, count)| (name, count.to_string()))).chain(tables);
+    all.map(|(name, value)| format!("#define {name} {value}")).join("\n")
+}

@@ -1,0 +1,17 @@
+#include <cuda_runtime.h>
+
+#define run @KERNEL@_run
+namespace @KERNEL@_own {
+
+@BODY@
+static int launch_with(float *const *tensors, float *scratch, float *ticket) {
+    Launch launch = {};
+    for (int i = 0; i < ARGUMENTS; i++) launch.tensor[i].first = tensors[i];
+    launch.scratch.first = scratch, launch.ticket.first = ticket;
+    const cudaLaunchConfig_t config = {dim3(@BLOCKS@), dim3(THREADS)};
+    return cudaLaunchKernelEx(&config, run, launch) != cudaSuccess;
+}
+
+}
+
+int @KERNEL@(float *const *tensors, float *scratch, void *ticket) { return @KERNEL@_own::launch_with(tensors, scratch, (float *)ticket); }

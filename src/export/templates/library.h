@@ -1,0 +1,52 @@
+/* Written by discoc @VERSION@: a discovered operator, in the units of its data.
+ *
+ * A state is floats, [field][@GRID@], the last axis fastest.
+ *
+ *     fields           @FIELD_NAMES@
+ *     constant fields  @CONSTANT_NAMES@
+ *     axes             @AXIS_NAMES@
+ *     boundaries       @BOUNDARY@
+ *     cell sizes       @SPACING@
+ *
+ * `workspace` is @NAME@_WORKSPACE_BYTES of @MEMORY@.
+ * It keeps nothing between calls, and nor does the library, so threads that have a workspace each may call at once.
+ * `constants` are laid out as a state is. NULL serves if there are none, or on its own grid for those that the operator was found with.
+ * `t` matters only to an operator that reads the time, which repeats itself every @NAME@_TIME_STEP. */
+
+#ifndef @NAME@_H
+#define @NAME@_H
+
+#define @NAME@_FIELDS @FIELDS@
+#define @NAME@_CONSTANT_FIELDS @CONSTANT_FIELDS@
+#define @NAME@_RANK @RANK@
+#define @NAME@_GRID {@GRID@}
+#define @NAME@_CELLS @CELLS@L
+#define @NAME@_STATE_LEN (@NAME@_FIELDS * @NAME@_CELLS)
+/* Between the frames that it was found in. */
+#define @NAME@_TIME_STEP @TIME_STEP@
+#define @NAME@_WORKSPACE_BYTES @WORKSPACE_BYTES@UL
+#define @NAME@_IS_CUDA @IS_CUDA@
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* What both functions return. */
+enum { @NAME@_OK, @NAME@_NOT_FINITE, @NAME@_BAD_ARGUMENT, @NAME@_DEVICE_FAILED };
+
+/* du/dt. `du` may be `u`. */
+int @name@_rhs(double t, const float *u, float *du, const float *constants, void *workspace);
+
+/* Advances `u` from t to t + dt, for any dt from 0 on, with the solver that it was trained with. On failure, `u` is as it was. */
+int @name@_step(double t, double dt, float *u, const float *constants, void *workspace);
+
+#if @NAME@_IS_CUDA
+/* For callers that do not link to CUDA themselves. NULL if there is no room. */
+void *@name@_new_workspace(void);
+void @name@_free_workspace(void *workspace);
+#endif
+
+#ifdef __cplusplus
+}
+#endif
+#endif

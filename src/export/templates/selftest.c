@@ -1,0 +1,60 @@
+/* Written by discoc @VERSION@: compares the library with what discoc itself got for a smooth wave. */
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+
+#include "@name@.h"
+
+static const double offsets[] = {@OFFSETS@}, scales[] = {@SCALES@}, constant_scales[] = {@CONSTANT_SCALES@};
+static const long places[] = {@PLACES@};
+static const float rates[] = {
+    @RATES@
+};
+static const float next[] = {
+    @NEXT@
+};
+enum { SAMPLES = sizeof places / sizeof *places };
+
+static float *waves(int fields, const double *offsets, const double *scales) {
+    const long grid[] = @NAME@_GRID;
+    float *values = (float *)malloc(sizeof(float) * (fields * @NAME@_CELLS + 1));
+    for (long i = 0; values && i < fields * @NAME@_CELLS; i++) {
+        const long field = i / @NAME@_CELLS;
+        double turns = 0;
+        for (long axis = @NAME@_RANK - 1, rest = i; axis >= 0; rest /= grid[axis--]) turns += (double)(rest % grid[axis]) / grid[axis];
+        values[i] = (offsets ? offsets[field] : 0) + scales[field] * (0.25 + 0.5 * sin(6.283185307179586 * turns + field));
+    }
+    return values;
+}
+
+/* The root mean square of the differences over a time, each against the size of its field. */
+static double distance(const float *got, const float *want, double time) {
+    double total = 0;
+    for (int i = 0; i < SAMPLES; i++) {
+        const long field = places[i] / @NAME@_CELLS;
+        total += pow(time * (got[places[i]] - want[i]) / (scales[field] + fabs(offsets[field])), 2);
+    }
+    return sqrt(total / SAMPLES);
+}
+
+int main(void) {
+    float *u = waves(@NAME@_FIELDS, offsets, scales), *du = waves(@NAME@_FIELDS, offsets, scales);
+    float *constants = waves(@NAME@_CONSTANT_FIELDS, NULL, constant_scales);
+#if @NAME@_IS_CUDA
+    void *workspace = @name@_new_workspace();
+#else
+    void *workspace = malloc(@NAME@_WORKSPACE_BYTES);
+#endif
+    int status = @name@_rhs(0, u, du, constants, workspace);
+    if (!status) status = @name@_step(0, @NAME@_TIME_STEP, u, constants, workspace);
+    if (status) return printf("FAILED with status %d\n", status), 1;
+    const double errors[] = {distance(du, rates, @NAME@_TIME_STEP), distance(u, next, 1)};
+    const int passes = errors[0] < 1e-5 && errors[1] < 1e-5;
+    printf("%s: du/dt is within %.1e of discoc's, and a step within %.1e\n", passes ? "ok" : "FAILED", errors[0], errors[1]);
+    free(u), free(du), free(constants);
+#if !@NAME@_IS_CUDA
+    free(workspace);
+#endif
+    return !passes;
+}
