@@ -127,11 +127,11 @@ mod tests {
 
     #[test]
     fn umap_parts_more_clusters_than_pca_can() {
-        let mut points = Array2::from_shape_vec((160, 20), noise(3200, 1)).unwrap() * 0.08;
-        (0..160).for_each(|point| points[[point, point % 8]] += 1.0);
+        let mut points = Array2::from_shape_vec((320, 20), noise(6400, 1)).unwrap() * 0.08;
+        (0..320).for_each(|point| points[[point, point % 16]] += 1.0);
         let strays = |positions: &[Position]| {
-            let plane = Cloud::new(Array2::from_shape_fn((160, 2), |(point, axis)| positions[point][axis] as f32));
-            (0..160).filter(|&point| plane.neighbours(point).take(10).any(|near| near % 8 != point % 8)).count()
+            let plane = Cloud::new(Array2::from_shape_fn((320, 2), |(point, axis)| positions[point][axis] as f32));
+            (0..320).filter(|&point| plane.neighbours(point).take(10).any(|near| near % 16 != point % 16)).count()
         };
         let cloud = Cloud::new(points);
         assert_eq!(strays(&cloud.umap()), 0);
