@@ -4,6 +4,7 @@
     DISCOC=target/release/discoc pytest tests/browser.py
 """
 
+import math
 import os
 import re
 import shutil
@@ -102,7 +103,7 @@ def test_a_training_report_plays_separates_settings_and_keeps_names_as_text(disc
     for method in ["pca", "umap"]:
         marks = figure(page, f"{method}-setting").locator(".mark")
         marks = marks.evaluate_all("all => all.map((m) => [m.cx.baseVal.value, m.cy.baseVal.value, m.getAttribute('fill')])")
-        nearest = [min((other for other in marks if other is not own), key=lambda o: np.hypot(o[0] - own[0], o[1] - own[1])) for own in marks]
+        nearest = [min((other for other in marks if other is not own), key=lambda o: math.dist(o[:2], own[:2])) for own in marks]
         assert len({mark[2] for mark in marks}) == 3 and [mark[2] for mark in marks] == [mark[2] for mark in nearest]
 
     shown = page.locator(".frame:visible")

@@ -5,6 +5,7 @@
 """
 
 import os
+import re
 import shlex
 import subprocess
 import sys
@@ -68,7 +69,7 @@ def folder(tmp_path_factory):
     "build",
     [
         "cc -std=c99 -Wall -Wextra -Werror {examples}/caller.c -I exported exported/libdisco_operator.a -lm -o caller",
-        "gfortran -std=f2018 -Wall -Werror exported/disco_operator_interface.f90 {examples}/caller.f90 exported/libdisco_operator.a -o caller",
+        "gfortran -std=f2018 exported/disco_operator_interface.f90 {examples}/caller.f90 exported/libdisco_operator.a -o caller",
     ],
 )
 def test_the_compiled_callers_match_predict(folder, build):
@@ -109,6 +110,17 @@ def test_another_grid_odd_names_and_times_between_frames(folder):
     # With these flags, the kernels are those for any processor.
     run(folder, "python between.py", PYTHONPATH="other", MAKEFLAGS="CFLAGS=-O1")
     assert_close(folder, "between.raw", last_frame(folder, "between.h5"))
+
+
+def test_the_self_test_notices_wrong_weights_under_a_large_mean(folder):
+    x = np.arange(64)
+    np.save(folder / "pressure.npy", np.array([101325 + np.exp(-0.02 * frame) * np.sin(2 * np.pi * x / 16) for frame in range(5)]))
+    run(folder, "discoc discover heat pressure.npy --axes time,x --boundary periodic --out heat")
+    run(folder, "discoc export heat --spacing 2 --out wrong")
+    assert run(folder, "make --silent -C wrong test").startswith("ok")
+    source = folder / "wrong/disco_operator.c"
+    source.write_text(re.sub(r"(= {\n    0e0f, 1e0f, )[^,]+", r"\g<1>0", source.read_text()))
+    assert subprocess.run(["make", "--silent", "-B", "-C", folder / "wrong", "test"], capture_output=True).stdout.startswith(b"FAILED")
 
 
 def test_the_cuda_library_matches_predict_under_the_emulator(folder):

@@ -34,7 +34,13 @@ fn an_operator_predicts_what_its_model_does_with_no_model_and_on_any_grid() {
     assert!(failure(project.run("export model --out no")).contains("discoc discover"));
     assert!(failure(project.run("train small.disco flow.h5 --from operator --out no")).contains("discovered operator"));
     assert!(failure(project.run("discover model flow.h5 --trajectory 3 --out no")).contains("3 trajectories"));
-    assert!(failure(project.run("discover model flow.h5 --out model/best.safetensors")).contains("an input"));
+    for command in ["discover", "predict"] {
+        assert!(
+            failure(project.run(&format!("{command} model flow.h5 --out model/best.safetensors"))).contains("an input")
+        );
+    }
+    assert!(failure(project.run("export operator --spacing 0.01 --out no")).contains("cell by cell"));
+    assert_eq!(json(project.run("inspect operator --json").success())["found"]["frames"], serde_json::json!([1, 3]));
     std::fs::remove_dir_all(project.path("model")).unwrap();
     let [want, cpu, cuda] = ["want", "cpu", "cuda-emulated"].map(|name| {
         let predict =

@@ -176,3 +176,34 @@ fn names_stay_text_in_tables() {
         ["'=1+1,\"x\".disco -1", "'=1+1,\"x\".disco '-1*2"]
     );
 }
+
+#[test]
+fn all_runs_are_scored_on_the_same_frames_whenever_they_joined() {
+    let project = with_data();
+    project.run("train small.disco burgers.h5 --set width=3 --out base").success();
+    project.run(&format!("{SWEEP} --from base --vary context=2 --out sweep")).success();
+    let alone = columns(&project, "sweep/results.csv", &["persistence"]);
+    project.run("sweep small.disco burgers.h5 --from base --vary context=5,99 --horizons 3 --out sweep").success();
+    let rows = columns(&project, "sweep/results.csv", &["theta", "persistence", "status"]);
+    assert!(
+        rows[0] == rows[1]
+            && rows[0].starts_with("18 0.")
+            && !rows[0].contains(&alone[0])
+            && rows[2].ends_with("invalid"),
+        "{rows:?}"
+    );
+    assert!(!columns(&project, "sweep/results.csv", &["nrmse_3"])[0].is_empty());
+}
+
+#[test]
+fn among_several_specs_a_broken_one_is_invalid_and_an_edited_one_is_refused() {
+    let project = with_data();
+    project.write("broken.disco", "operator(u) {");
+    project.run(&format!("{SWEEP} --vary spec=small.disco,broken.disco --out sweep")).success();
+    assert_eq!(columns(&project, "sweep/results.csv", &["status"]), ["invalid", "finished"]);
+    project.write("small.disco", SPEC.replace("tanh", "gelu"));
+    assert!(
+        failure(project.run(&format!("{SWEEP} --vary spec=small.disco --vary width=3 --out sweep")))
+            .contains("another text")
+    );
+}

@@ -36,7 +36,8 @@ pub struct Args {
     spec: PathBuf,
     #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..=65536))]
     batch: u32,
-    #[arg(long, value_enum, value_delimiter = ',', default_value = "eval")]
+    /// [default: eval, or predict for a spec with `next`]
+    #[arg(long, value_enum, value_delimiter = ',')]
     jobs: Vec<Job>,
     /// How long to repeat each job
     #[arg(long, default_value_t = 2.0)]
@@ -77,11 +78,14 @@ struct Bench {
     random: ChaCha8Rng,
 }
 
-pub fn run(args: Args, common: &Common) -> Result<Report> {
+pub fn run(mut args: Args, common: &Common) -> Result<Report> {
     let budget =
         Duration::try_from_secs_f64(args.seconds).map_err(|_| Error::Invalid("--seconds must be 0 or more".into()))?;
     let (spec, domain, random) =
         (common.spec(&args.spec)?, args.shape.domain()?, ChaCha8Rng::seed_from_u64(common.seed.unwrap_or(0)));
+    if args.jobs.is_empty() {
+        args.jobs.push(if spec.is_direct() { Job::Predict } else { Job::Eval });
+    }
     let mut bench = Bench {
         device: common.device()?,
         spec: spec.with_solver_steps(SOLVER_STEPS),

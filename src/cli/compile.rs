@@ -17,7 +17,7 @@ use crate::files;
 use crate::graph::weights::{Depends, Layout};
 use crate::graph::{Differentiate, describe};
 
-use crate::model::{Course, Lowered, Part, all_gradients};
+use crate::model::{Lowered, Part, all_gradients};
 use crate::text::{count, grouped, metric};
 use crate::{Error, Result};
 
@@ -73,12 +73,10 @@ pub fn run(mut args: Args, common: &Common) -> Result<Report> {
     let (start, spec, domain) = (Instant::now(), common.spec(&args.spec)?, args.shape.domain()?);
     let (operator, discovery) = match spec.networks(&domain) {
         // The operator is of use alone, on grids that are too small or too odd for the hypernetwork.
-        Err(Error::Spec(faults)) if faults.concern_only_the_grid() && args.network == Part::Operator => {
-            let (operator, roomy) = (
-                spec.right_hand_side(&domain)
-                    .map_err(|own| if matches!(own, Error::Spec(_)) { own } else { Error::Spec(faults) })?,
-                spec.roomy(&domain)?,
-            );
+        Err(Error::Spec(faults))
+            if faults.concern_only_the_grid() && args.network == Part::Operator && !spec.is_direct() =>
+        {
+            let (operator, roomy) = (spec.operator(&domain)?, spec.roomy(&domain)?);
             notice(format!(
                 "the hypernetwork does not fit this grid; its figures are for {}",
                 roomy.grid.iter().join("x")
@@ -87,7 +85,7 @@ pub fn run(mut args: Args, common: &Common) -> Result<Report> {
         }
         networks => networks?,
     };
-    let (solver, is_direct) = (operator.settings.solver, operator.settings.course == Course::Direct);
+    let (solver, is_direct) = (operator.settings.solver, spec.is_direct());
     let layout = if is_direct { Layout::default() } else { operator.layout.clone() };
     let name = |part: Part| if is_direct { "next" } else { part.name() };
     if is_direct && args.network == Part::Operator {

@@ -7,8 +7,9 @@ use serde_json::json;
 
 use super::options::{Common, Data, keep_inputs, positive};
 use super::{Report, print};
-use crate::data::{Precedent, corpus};
-use crate::model::{Frozen, Predictor};
+use crate::data::{Coefficients, Precedent, corpus};
+use crate::model::{Frozen, Model, Predictor};
+use crate::study::forecast::end_of_context;
 use crate::study::matching;
 use crate::study::score::Window;
 use crate::text::{count, significant};
@@ -45,9 +46,8 @@ pub struct Args {
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
     let (device, (model, sets)) = (common.device()?, common.model_with_data(&args.model, &args.data, false)?);
-    let (set, in_run) =
-        (corpus::only_set(sets)?, [crate::model::BEST, crate::model::LATEST].map(|name| args.model.join(name)));
-    keep_inputs(&args.out, set.files.iter().map(|data| data.path()).chain([&*args.model, &in_run[0], &in_run[1]]))?;
+    let set = corpus::only_set(sets)?;
+    keep_inputs(&args.out, set.files.iter().map(|data| data.path()).chain([&*args.model]))?;
     let matched = matching::find(&model.systems, args.system.as_deref(), &set)?;
     print::notices(&matched.notices);
     let number = |own: &corpus::Trajectory| set.files[own.file].number(own.index);
@@ -58,7 +58,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         })?;
     let (data, view) = (&set.files[trajectory.file], matched.view(&set));
     let predictor = Predictor::on(&device, &model, matched.system, data)?;
-    let frames = args.start..crate::study::forecast::end_of_context(data, args.start, predictor.context)?;
+    let last_frame = end_of_context(data, args.start, predictor.context)? - 1;
     let (context, names) =
         (view.context(Window { trajectory, start: args.start }, predictor.context)?, set.description().fields());
     let mut system = matched.system.clone();
@@ -68,10 +68,11 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         axes: set.description().axes.iter().map(|axis| axis.name.clone()).collect(),
         grid: predictor.domain.grid.clone(),
         spacing: predictor.domain.spacing(),
-        time_step: data.time_step(),
+        time_step: data.frame_interval(),
+        has_times: data.time_step().is_some(),
         file: data.path().display().to_string(),
         trajectory: number(&trajectory),
-        frames: frames.clone(),
+        frames: [args.start, last_frame].map(|frame| data.stored_frame(frame)),
     };
     let mut operator = model.discover(&predictor, &system, &context, origin)?;
     let refinement = (args.refine > 0)
@@ -79,27 +80,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         .transpose()?;
     operator.save(&args.out)?;
 
-    let (slices, recorded) = (operator.theta_slices(&predictor.domain)?, data.coefficients(trajectory.index)?);
-    let small = slices
-        .iter()
-        .map(|(key, slice)| (&slice.name, &operator.weights[key].values))
-        .filter(|(_, values)| values.len() <= SHOWN);
-    let mut text = format!(
-        "wrote the operator of trajectory {}, frames {} to {}, to {}\nsystem: {system}\nθ: {} in {}\n",
-        number(&trajectory),
-        frames.start,
-        frames.end - 1,
-        args.out.display(),
-        count(predictor.theta_len, "value"),
-        count(slices.len(), "slice"),
-    );
-    let rows = small.clone().map(|(name, values)| {
-        let values = values.iter().map(|&value| significant(value.into())).join(", ");
-        vec![name.clone(), values, recorded.get(name).map_or(String::new(), |&value| significant(value))]
-    });
-    if small.clone().next().is_some() {
-        text += &print::table(&["slice", "values", "in the data"], rows);
-    }
+    let Report { mut text, mut json, .. } = describe(&operator, &data.coefficients(trajectory.index)?)?;
     text += &match &refinement {
         None => String::new(),
         Some(own) if own.steps_kept == 0 => {
@@ -112,10 +93,33 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
             own.after
         ),
     };
-    let json = json!({
-        "system": system.name, "trajectory": number(&trajectory), "start": args.start, "last_frame": frames.end - 1,
-        "time_step": data.time_step(), "theta": predictor.theta_len, "refinement": refinement,
-        "coefficients": small.map(|(name, values)| (name.clone(), json!(values))).collect::<serde_json::Value>(),
-    });
-    Ok(Report::new(text, json))
+    (json["last_frame"], json["refinement"]) = (last_frame.into(), json!(refinement));
+    Ok(Report::new(format!("{text}wrote {}\n", args.out.display()), json))
+}
+
+/// A saved operator, with any coefficients that its data has `recorded`.
+pub fn describe(operator: &Model, recorded: &Coefficients) -> Result<Report> {
+    let (domain, mut small, mut len) = (operator.frozen_domain(None)?, vec![], 0);
+    for (key, slice) in operator.theta_slices(&domain)? {
+        let values = operator.values(&key, &slice.shape)?;
+        len += values.len();
+        small.extend((values.len() <= SHOWN && !key.ends_with(".bias")).then_some((slice.name, values)));
+    }
+    let mut text = format!("the operator of {}, with {} in θ\n", operator.systems[0], count(len, "value"));
+    if let Some(Frozen { trajectory, file, frames: [first, last], time_step, .. }) = &operator.frozen {
+        text += &format!(
+            "found in trajectory {trajectory} of {file}, frames {first} to {last}, at a time step of {}\n",
+            significant(*time_step)
+        );
+    }
+    for (name, values) in &small {
+        let known =
+            recorded.get(name).map_or(String::new(), |&value| format!(" (the data records {})", significant(value)));
+        text += &format!("  {name} = {}{known}\n", values.iter().map(|&value| significant(value.into())).join(", "));
+    }
+    let coefficients: serde_json::Value = small.into_iter().map(|(name, values)| (name, json!(values))).collect();
+    Ok(Report::new(
+        text,
+        json!({"system": operator.systems[0].name, "found": operator.frozen, "theta": len, "coefficients": coefficients}),
+    ))
 }

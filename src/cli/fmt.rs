@@ -23,7 +23,12 @@ pub struct Args {
 pub fn run(args: Args) -> Result<Report> {
     let (mut changed, mut failed) = (vec![], false);
     for entry in args.paths.iter().flat_map(|path| walkdir::WalkDir::new(path).sort_by_file_name()) {
-        let entry = entry.map_err(|fault| Error::Invalid(fault.to_string()))?;
+        let entry = entry.map_err(|fault| {
+            Error::file(
+                fault.path().unwrap_or(Path::new(".")),
+                fault.io_error().map_or(fault.to_string(), ToString::to_string),
+            )
+        })?;
         let is_spec = entry.depth() == 0 || entry.path().extension().is_some_and(|ending| ending == "disco");
         if is_spec && !entry.path().is_dir() {
             match tidy(entry.path(), args.check).inspect_err(print::error) {

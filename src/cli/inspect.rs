@@ -10,6 +10,7 @@ use crate::data::corpus::{self, Set};
 use crate::data::splits::{self, Split};
 use crate::data::survey::{self, Survey};
 use crate::data::{Axis, Dataset};
+use crate::model::Model;
 use crate::text::{count, grouped, significant};
 
 #[derive(clap::Args)]
@@ -22,6 +23,11 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> Result<Report> {
+    if let [path] = &args.data.paths[..]
+        && Model::is_operator(path)
+    {
+        return super::discover::describe(&Model::load(path)?, &Default::default());
+    }
     let sets = args.data.open()?;
     let bar = print::progress(sets.iter().map(|set| set.trajectories().count()).sum());
     let surveys: Vec<_> = sets.iter().map(|set| Survey::new(set, !args.headers_only, || bar.inc(1))).try_collect()?;

@@ -50,7 +50,7 @@ enum Command {
     Compile(compile::Args),
     /// Make trajectories of a known equation, with coefficients that vary between them
     Simulate(simulate::Args),
-    /// Say how data is read, and what is wrong with it
+    /// Say how data is read, and what is wrong with it; or describe a discovered operator
     Inspect(inspect::Args),
     /// Rewrite data in The Well's layout
     Convert(convert::Args),

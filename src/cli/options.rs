@@ -11,7 +11,7 @@ use crate::data::corpus::{self, Set};
 use crate::data::{Grid, Precedent, Reading};
 use crate::domain::{Boundary, Domain};
 use crate::lang::Spec;
-use crate::model::{Model, System};
+use crate::model::{BEST, LATEST, Model, System};
 use crate::study::evaluate::HORIZONS;
 use crate::{Error, Result};
 
@@ -111,7 +111,14 @@ impl Common {
             let model = self.model(path)?;
             let mut precedents = model.systems.iter().flat_map(|system| system.readings.clone()).collect_vec();
             precedents.iter_mut().filter(|_| !same_frames).for_each(|known| known.options.frames = None);
-            return Ok((model, open(&data.paths, &data.reading, &precedents)?));
+            let sets = open(&data.paths, &data.reading, &precedents)?;
+            if let (Some(found), 2..) = (&model.frozen, sets.iter().flat_map(Set::trajectories).count()) {
+                let (trajectory, file) = (found.trajectory, &found.file);
+                print::notice(format!(
+                    "this operator is that of trajectory {trajectory} of {file}, and others may obey other equations: see --trajectories"
+                ));
+            }
+            return Ok((model, sets));
         }
         let (mut model, sets) = (Model::untrained(self.spec(path)?, vec![]), data.open()?);
         for set in &sets {
@@ -131,6 +138,7 @@ impl Common {
     }
 
     pub fn spec(&self, path: &Path) -> Result<Spec> {
+        note_shadowed(path);
         self.apply_to(Spec::load(path)?)
     }
 }
@@ -220,6 +228,14 @@ impl Shape {
     }
 }
 
+/// `discoc new quick` writes a file that the bare name does not mean.
+pub fn note_shadowed(spec: &Path) {
+    let file = spec.with_extension("disco");
+    if Spec::ships(&spec.to_string_lossy()) && !spec.is_file() && file.is_file() {
+        print::notice(format!("`{}` is the shipped spec: for the file here, write {}", spec.display(), file.display()));
+    }
+}
+
 pub fn or_walls(boundary: &[Boundary]) -> &[Boundary] {
     if boundary.is_empty() {
         print::notice("no --boundary is given: taking a wall");
@@ -235,10 +251,14 @@ fn open(paths: &[PathBuf], reading: &Reading, precedents: &[Precedent]) -> Resul
     Ok(sets)
 }
 
-/// Refuses to write over one of the command's own inputs.
+/// Refuses to write over one of the command's own inputs, or the models in a run that is one.
 pub fn keep_inputs<'a>(out: &Path, inputs: impl IntoIterator<Item = &'a Path>) -> Result<()> {
-    let is_input =
-        |target: PathBuf| inputs.into_iter().any(|input| input.canonicalize().is_ok_and(|input| input == target));
+    let is_input = |target: PathBuf| {
+        inputs
+            .into_iter()
+            .flat_map(|input| [input.into(), input.join(BEST), input.join(LATEST)])
+            .any(|input| input.canonicalize().is_ok_and(|input| input == target))
+    };
     match out.canonicalize().is_ok_and(is_input) {
         true => Err(Error::file(out, "this is an input of the command: give --out another name")),
         false => Ok(()),

@@ -8,11 +8,11 @@ use clap::Parser;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::options::{Common, Data, Horizons};
+use super::options::{Common, Data, Horizons, note_shadowed};
 use super::train::{shown, stop_on_signal};
 use super::{Report, print};
 use crate::data::Reading;
-use crate::data::splits::{self, Split};
+
 use crate::sweep::record::{Record, Status};
 use crate::sweep::table::Table;
 use crate::sweep::{self, Assignments, Design, Event, MAX_RUNS, Request, Shard, Sweep, Vary};
@@ -68,12 +68,7 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
     }
     let data = Data { paths: design.data.clone(), reading };
     let (sets, out) = (data.open()?, args.out.as_deref().unwrap_or(Path::new("")));
-    for set in sets.iter().filter(|set| !splits::choose(set).contains(&Split::Test)) {
-        print::notice(format!(
-            "`{}` has no test trajectories: its errors are on ones that training used",
-            set.description().name
-        ));
-    }
+    design.spec.iter().for_each(|spec| note_shadowed(spec));
     let request = Request {
         device: &common.device()?,
         design: &design,

@@ -86,14 +86,21 @@ fn run_as_rank(args: &Args, common: &Common, ranks: &Ranks) -> Result<Report> {
         stop,
     };
     let on_event: &mut dyn FnMut(Event) = if ranks.is_first() { &mut shown() } else { &mut drop };
-    let Some(summary) = train(&request, on_event)? else { return Ok(Report::new(String::new(), json!(null))) };
+    let write_report = |path: &PathBuf| report::of_run(device, &args.out, &sets)?.save(path);
+    let summary = train(&request, on_event).inspect_err(|fault| {
+        // The curves say most when a run has diverged.
+        if let (Error::Diverged { .. }, Some(path)) = (fault, &args.report) {
+            _ = write_report(path).inspect_err(print::error);
+        }
+    });
+    let Some(summary) = summary? else { return Ok(Report::new(String::new(), json!(null))) };
     if summary.interrupted {
         let saved = format!("stopped and saved after step {}: add --resume to continue", grouped(summary.steps));
         return Err(Error::file(&args.out, saved));
     }
     let mut text = describe(&summary, args);
     if let Some(path) = &args.report {
-        report::of_run(device, &args.out, &sets)?.save(path)?;
+        write_report(path)?;
         text += &format!("wrote {}\n", path.display());
     }
     Ok(Report::new(text, json!(summary)))

@@ -172,10 +172,15 @@ impl Dataset {
         self.source.time_step.map(|step| step * self.frames.step as f64)
     }
 
+    /// The time step or, with no times in the file, the stride.
+    pub fn frame_interval(&self) -> f64 {
+        self.time_step().unwrap_or(self.frames.step as f64)
+    }
+
     /// `domain`, with the file's cell sizes and time step where it has them.
     pub fn sampled(&self, domain: Domain) -> Result<Domain> {
         let spacing = self.description.axes.iter().map(|axis| axis.cell_size().unwrap_or(1.0));
-        domain.with_steps(&spacing.collect::<Vec<_>>(), self.time_step().unwrap_or(1.0))
+        domain.with_steps(&spacing.collect::<Vec<_>>(), self.frame_interval())
     }
 
     /// Frames may lie past the file's last. With no times in the file, they are the stored frames' indices.

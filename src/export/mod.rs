@@ -35,11 +35,19 @@ pub struct Library {
     pub workspace_bytes: usize,
 }
 
+/// Python's keywords, and what the library's own files and imports are called.
+const TAKEN: &str = "False None True and as assert async await break class continue def del elif else except finally for from global if \
+    import in is lambda nonlocal not or pass raise return try while with yield operator numpy ctypes math string selftest";
+
 /// For the command line. It becomes part of names in C, Fortran and Python.
 pub fn identifier(text: &str) -> Result<String, &'static str> {
     let is_plain = text.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
     let is_valid = is_plain && text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.len() <= 32;
-    if is_valid { Ok(text.into()) } else { Err("use a letter, and then up to 31 letters, digits or underscores") }
+    match is_valid {
+        true if TAKEN.split(' ').contains(&text) => Err("Python or the library has a use for that name"),
+        true => Ok(text.into()),
+        false => Err("use a letter, and then up to 31 letters, digits or underscores"),
+    }
 }
 
 fn floats(values: impl IntoIterator<Item = f32>) -> String {
@@ -171,6 +179,9 @@ impl Library {
                     "discoc did not write this file, so it will not replace it: give --out another folder",
                 ));
             }
+        }
+        if folder.join("Makefile").exists() && !folder.join(format!("{}.h", self.name)).exists() {
+            return Err(Error::file(folder, "an operator of another name is exported here: give --out another folder"));
         }
         self.files.iter().try_for_each(|(name, text)| files::save(&folder.join(name), text))?;
         for entry in folder.read_dir().at(folder)? {

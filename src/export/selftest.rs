@@ -8,9 +8,9 @@ use super::floats;
 use crate::backend::zeros;
 use crate::data::simulate::Mesh;
 use crate::domain::Domain;
-use crate::model::Model;
 use crate::model::cpu::{CompiledOperator, Parameters};
 use crate::model::scaling::{Units, convert};
+use crate::model::{Model, SPAN};
 use crate::{Error, Result};
 
 const SAMPLES: usize = 64;
@@ -22,30 +22,44 @@ pub fn blanks(
     units: [&[Units]; 2],
     theta: &[f32],
     learned: &[&[f32]],
-) -> Result<[(&'static str, String); 3]> {
+) -> Result<[(&'static str, String); 4]> {
     let mesh = Mesh { grid: domain.grid.clone(), cell_size: 1.0 };
     let turns = mesh
         .indices()
-        .map(|cell| cell.iter().zip(&domain.grid).map(|(&index, &len)| index as f64 / len as f64).sum::<f64>())
+        .map(|cell| {
+            cell.iter()
+                .zip(&domain.grid)
+                .map(|(&index, &len)| (index * (len / 16).max(1)) as f64 / len as f64)
+                .sum::<f64>()
+        })
         .collect_vec();
     let [u, constants] = units.map(|units| {
         let wave = |((field, own), turns): ((usize, &Units), &f64)| {
-            (own.offset + own.scale * (0.25 + 0.5 * (TAU * turns + field as f64).sin())) as f32
+            (own.offset + own.scale * (0.5 + 0.4 * (TAU * turns + field as f64).sin())) as f32
         };
         convert(&units.iter().enumerate().cartesian_product(&turns).map(wave).collect_vec(), units, Units::standardise)
     });
-    let (compiled, mut u, mut du) =
+    let (compiled, u, mut du) =
         (CompiledOperator::new(operator.spec.operator(domain)?)?, u?, zeros(domain.state_len())?);
     let parameters = Parameters { theta, constants: &constants?, learned };
     compiled.rate(0.0, &u, parameters, &mut du, true)?;
-    compiled.advance(&mut u, parameters, true, |_, _, _| {}).map_err(|fault| match fault {
-        Error::NotFinite { .. } => Error::Invalid("this operator blows up within one step from a smooth wave".into()),
-        other => other,
-    })?;
+    // The wave is no state that the operator has met, so it may stand only a part of a step.
+    let advanced = |frames: f32| {
+        let (mut later, theta) = (u.clone(), [&[0.0, frames], &theta[SPAN..]].concat());
+        compiled
+            .advance(&mut later, Parameters { theta: &theta, ..parameters }, true, |_, _, _| {})
+            .ok()
+            .map(|_| (frames, later))
+    };
+    let (frames, u) = [1.0, 1.0 / 64.0]
+        .into_iter()
+        .find_map(advanced)
+        .ok_or_else(|| Error::Invalid("this operator is not finite on a smooth wave".into()))?;
     let du = convert(&du, units[0], |own, rate| (own.scale * f64::from(rate) / domain.time_step()) as f32)?;
     let (u, places) =
         (convert(&u, units[0], Units::restore)?, (0..SAMPLES).map(|sample| sample * 2_654_435_761 % du.len()));
     Ok([
+        ("TEST_FRAMES", frames.to_string()),
         ("PLACES", places.clone().join(", ")),
         ("RATES", floats(places.clone().map(|place| du[place]))),
         ("NEXT", floats(places.map(|place| u[place]))),

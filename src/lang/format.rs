@@ -121,10 +121,16 @@ fn layout(tokens: &[Token]) -> String {
             // A comment is indented as the code after it is.
             let code = tokens[index..].iter().find(|own| own.rule != Rule::COMMENT);
             let ends_part = |last: &Token| opens(last) || matches!(last.rule, Rule::semicolon | Rule::comma);
-            let continues =
-                code.is_some_and(|code| !code.starts_item && !closes(code)) && !last_code.is_none_or(ends_part);
+            let continues = code.is_some_and(|code| !code.starts_item && !closes(code) && code.rule != Rule::kw_else)
+                && !last_code.is_none_or(ends_part);
             let inside = open.last().map_or(0, |outer| outer + if closes(token) { 0 } else { INDENT });
-            lines.push(Line { indent: inside + if continues { INDENT } else { 0 }, ..Line::default() });
+            // An `else` goes under the line that ends its `if`.
+            let under = lines
+                .last()
+                .filter(|line| token.rule == Rule::kw_else && !line.code.is_empty())
+                .map(|line| line.indent);
+            lines
+                .push(Line { indent: under.unwrap_or(inside + if continues { INDENT } else { 0 }), ..Line::default() });
         }
         let Some(line) = lines.last_mut() else { continue };
         if token.rule == Rule::COMMENT && !token.text.starts_with("/*") && !line.code.is_empty() {

@@ -157,6 +157,15 @@ impl Spec {
         Ok(spec)
     }
 
+    /// Parameters that were set for `base` keep their values, unless they are set again.
+    pub(crate) fn inheriting(&self, base: &Spec) -> Result<Spec> {
+        let mut given = base
+            .given()
+            .into_iter()
+            .filter(|(name, _)| !self.overrides.contains_key(name) && self.parameters().contains(&**name));
+        given.try_fold(self.clone(), |spec, (name, value)| spec.set(&name, value))
+    }
+
     pub(crate) fn with_solver_steps(&self, steps: usize) -> Spec {
         Spec { solver_steps: Some(steps), ..self.clone() }
     }
@@ -202,12 +211,16 @@ impl Spec {
 
     /// For what calls the operator by itself.
     pub(crate) fn right_hand_side(&self, domain: &Domain) -> Result<OperatorNetwork> {
-        match self.modules.network("next") {
-            Some(_) => {
+        match self.is_direct() {
+            true => {
                 Err(Error::Invalid(format!("{} has no operator: it maps frames straight to the next", self.name())))
             }
-            None => self.operator(domain),
+            false => self.operator(domain),
         }
+    }
+
+    pub(crate) fn is_direct(&self) -> bool {
+        self.modules.network("next").is_some()
     }
 
     /// The operator, and what discovers its θ if the spec says.

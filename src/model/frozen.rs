@@ -1,7 +1,5 @@
 //! A discovered operator as a thing of its own: one fixed function of the physical state.
 
-use std::ops::Range;
-
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
@@ -29,11 +27,13 @@ pub struct Frozen {
     pub axes: Vec<String>,
     pub grid: Vec<usize>,
     pub spacing: Vec<f64>,
-    /// The time that its rates are per. None if the data had no times.
-    pub time_step: Option<f64>,
+    /// The time that its rates are per: in stored frames, if the data had no times.
+    pub time_step: f64,
+    pub has_times: bool,
     pub file: String,
     pub trajectory: usize,
-    pub frames: Range<usize>,
+    /// The first and the last of the context, as the file counts them.
+    pub frames: [usize; 2],
 }
 
 /// The spans that cover `length` frames from `start`. None crosses the end of a frame, where the operator's `t` starts again.
@@ -77,21 +77,29 @@ impl Model {
                 "this is a model, not an operator: make one from it with `discoc discover`".into(),
             ));
         };
-        system.domain(grid.unwrap_or(&frozen.grid))?.with_steps(&frozen.spacing, frozen.time_step.unwrap_or(1.0))
+        if grid.is_some_and(|grid| grid.len() != system.rank()) {
+            return Err(Error::Invalid(format!(
+                "this operator is {}D: it was found on {}",
+                system.rank(),
+                frozen.grid.iter().join("x")
+            )));
+        }
+        system.domain(grid.unwrap_or(&frozen.grid))?.with_steps(&frozen.spacing, frozen.time_step)
     }
 
     /// Where `system` meets `data`. A frozen operator's rates stay per its own time step.
     pub fn domain_in(&self, system: &System, data: &Dataset) -> Result<Domain> {
         let domain = system.domain_in(data)?;
         match &self.frozen {
-            Some(frozen) => domain.clone().with_steps(&domain.spacing(), frozen.time_step.unwrap_or(1.0)),
+            Some(frozen) => domain.clone().with_steps(&domain.spacing(), frozen.time_step),
             None => Ok(domain),
         }
     }
 
-    /// How many of its own frames pass in `time_step`. Only a frozen operator's may be other than one.
-    pub fn frames_in(&self, time_step: Option<f64>) -> f64 {
-        let frames = self.frozen.as_ref().and_then(|frozen| Some(time_step? / frozen.time_step?)).unwrap_or(1.0);
+    /// How many of its own frames pass in one of `data`. Only a frozen operator's may be other than one.
+    pub fn frames_in(&self, data: &Dataset) -> f64 {
+        let comparable = self.frozen.as_ref().filter(|frozen| frozen.has_times == data.time_step().is_some());
+        let frames = comparable.map_or(1.0, |frozen| data.frame_interval() / frozen.time_step);
         // Files round their times.
         if (frames / frames.round() - 1.0).abs() < 1e-3 { frames.round() } else { frames }
     }

@@ -92,7 +92,7 @@ impl Predictor {
     /// For frames that are as far apart as those of `data`, if the model can choose.
     pub fn on(device: &Device, model: &Model, system: &System, data: &Dataset) -> Result<Predictor> {
         let predictor = Predictor::new(device, &model.spec, system, model.domain_in(system, data)?)?;
-        predictor.every(model.frames_in(data.time_step()))
+        predictor.every(model.frames_in(data))
     }
 
     pub fn every(self, interval: f64) -> Result<Predictor> {
@@ -146,6 +146,7 @@ impl Predictor {
             rediscover: true,
             frozen: model.frozen.as_ref().map(|_| model.theta(&self.domain)).transpose()?,
             elapsed: 0.0,
+            states: vec![],
         })
     }
 
@@ -177,12 +178,14 @@ pub struct Rollout<'a> {
     frozen: Option<Vec<f32>>,
     /// In a frozen operator's own frames.
     elapsed: f64,
+    /// Its states, in standard units: rounding to the data's could swallow the change of a short step.
+    states: Vec<Vec<f32>>,
 }
 
 impl Rollout<'_> {
     /// Without `rediscover`, the first θ and its scaling serve for all frames.
     pub fn start(&mut self, contexts: Vec<Context>, rediscover: bool) {
-        self.elapsed = 0.0;
+        (self.elapsed, self.states) = (0.0, vec![]);
         (self.contexts, self.units, self.rediscover) =
             (contexts, vec![], rediscover || self.predictor.course == Course::Direct);
     }
@@ -215,6 +218,7 @@ impl Rollout<'_> {
     /// Carries states through all spans of a frozen operator's interval.
     fn advance_frozen(&mut self, contexts: &[Context], states: &mut [Vec<f32>]) -> Result<Vec<Outcome>> {
         let mut outcomes = vec![Ok(Steps::default()); states.len()];
+        states.iter_mut().zip(std::mem::take(&mut self.states)).for_each(|(state, kept)| *state = kept);
         for span in spans(self.elapsed, self.predictor.interval) {
             self.frozen.iter_mut().for_each(|theta| theta[..span.len()].copy_from_slice(&span));
             self.discover(contexts)?;
@@ -222,7 +226,10 @@ impl Rollout<'_> {
                 *total = total.and_then(|before| Ok([before, outcome?].into_iter().sum()));
             }
         }
-        self.elapsed += self.predictor.interval;
+        (self.elapsed, self.states) = (self.elapsed + self.predictor.interval, states.into());
+        izip!(&mut self.states, &outcomes)
+            .filter(|(_, outcome)| outcome.is_err())
+            .for_each(|(state, _)| state.fill(f32::INFINITY));
         Ok(outcomes)
     }
 

@@ -58,6 +58,10 @@ impl Model {
         tensors::write(path, weights.chain(others), Some(notes))
     }
 
+    pub fn is_operator(path: &Path) -> bool {
+        path.is_file() && Reader::open(path, "").is_ok_and(|reader| reader.has_note(OPERATOR_KEY))
+    }
+
     /// Reads a model's file, or the best model in a run's folder.
     pub fn load(path: &Path) -> Result<Model> {
         if path.is_dir() {

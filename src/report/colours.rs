@@ -10,8 +10,11 @@ use ndarray::{Array2, ArrayView2, s};
 use super::scale::Scale;
 use crate::{Error, Result};
 
-/// Okabe and Ito's, which stay apart for colour-blind readers, with a darker yellow.
-const CATEGORIES: [&str; 8] = ["#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#9a9a00", "#000000"];
+/// Okabe and Ito's, which stay apart for colour-blind readers, with a darker yellow; then four more.
+const CATEGORIES: [&str; 12] = [
+    "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#9a9a00", "#000000", "#7b2fbe", "#8b4513",
+    "#ff2f7d", "#7fd67f",
+];
 pub const GREY: &str = "#888";
 /// In a palette. One more is for what is not finite.
 const LEVELS: u8 = 255;

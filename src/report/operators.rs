@@ -50,6 +50,10 @@ impl Colouring {
 
 pub fn space(page: &mut Page, evaluation: &Evaluation) -> Result<()> {
     let operators = Operators::discover(evaluation)?;
+    if !operators.differ {
+        page.warning("θ is the same for every context, to rounding: the model makes no use of them.");
+        return Ok(());
+    }
     let (contexts, pairs) = (&operators.contexts, operators.nearest_pairs());
     let trajectories = contexts.iter().map(|own| own.window.trajectory).unique().count();
     page.paragraph(&format!(

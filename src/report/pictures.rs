@@ -90,10 +90,10 @@ pub fn rollout(page: &mut Page, evaluation: &Evaluation) -> Result<()> {
             let mut chart = Chart::new(name, Axis::log("waves across the longest axis"), Axis::log("power"));
             let [truth, guess, error] = spectra.each_ref().map(|power| (1..).zip(power).map(|(waves, power)| [f64::from(waves), *power]));
             let guess = Line { is_dashed: true, ..Line::new("prediction", category(1), guess) };
-            chart.lines = vec![Line::new("truth", category(0), truth), guess, Line::new("error", GREY.into(), error)];
+            chart.lines = vec![Line::new("error", GREY.into(), error), Line::new("truth", category(0), truth), guess];
             chart.figure(format!("spectrum-{name}"))
         };
-        names.iter().zip(&spectra).map(figure).try_collect().map(|figures: Vec<_>| page.figures(figures))
+        names.iter().zip(&spectra).filter(|(_, all)| all.iter().flatten().any(|&power| power > 0.0)).map(figure).try_collect().map(|figures: Vec<_>| page.figures(figures))
     });
     Ok(())
 }

@@ -12,7 +12,7 @@ use crate::Result;
 use crate::backend::Device;
 use crate::data::corpus::Set;
 use crate::model::Model;
-use crate::sweep::record::{Outcome, RUNS};
+use crate::sweep::record::{Outcome, RUNS, Status};
 use crate::sweep::table::{Row, Spread, Table};
 use crate::text::count;
 use crate::train::Curves;
@@ -28,6 +28,14 @@ struct Scored<'a> {
     colour: Option<String>,
 }
 
+fn has_diverged(row: &Row) -> bool {
+    row.runs.iter().any(|run| run.status == Status::Diverged)
+}
+
+fn label(row: &Row) -> String {
+    if has_diverged(row) { format!("{} ({})", row.label(), row.statuses()) } else { row.label() }
+}
+
 pub fn of_sweep(table: &Table, out: &Path, device: &Device, sets: &[Set]) -> Page {
     let specs = table.runs().map(|(_, run)| &run.spec).filter(|spec| !spec.is_empty()).unique().collect_vec();
     let mut page = Page::new(format!(
@@ -35,11 +43,13 @@ pub fn of_sweep(table: &Table, out: &Path, device: &Device, sets: &[Set]) -> Pag
         if let [spec] = specs[..] { spec.clone() } else { count(specs.len(), "spec") }
     ));
     page.chapter("Results");
-    page.paragraph("Errors are those of each run's best model on the test trajectories: the mean over seeds ± their standard deviation.");
+    page.paragraph(
+        "Errors are those of each run's best model on the same frames: the mean over seeds ± their standard deviation.",
+    );
     let (titles, rows) = table.shown();
     page.table(&titles, rows);
     table.faults().iter().for_each(|fault| page.warning(fault));
-    let scored = |row| Some(Scored { row, label: Row::label(row), error: Row::nrmse(row, 1)?, colour: None });
+    let scored = |row| Some(Scored { row, label: label(row), error: Row::nrmse(row, 1)?, colour: None });
     let mut points = table.points.iter().filter_map(scored).collect_vec();
     let named = (0..points.len()).sorted_by(|&a, &b| points[a].error.mean.total_cmp(&points[b].error.mean));
     named
@@ -75,7 +85,7 @@ fn pareto_front(points: impl Iterator<Item = [f64; 2]>) -> Vec<[f64; 2]> {
 }
 
 fn trade_offs(page: &mut Page, points: &[Scored]) -> Result<()> {
-    page.paragraph("A ringed point is on the Pareto front: no other is both cheaper and better. Bars are standard deviations over seeds.");
+    page.paragraph("A ringed point is on the Pareto front: no other is both cheaper and better, and none of its seeds diverged. Bars are standard deviations over seeds.");
     type Cost = fn(&Row) -> Option<f64>;
     let costs: [(&str, &str, Cost); 4] = [
         ("theta", "values of θ", |row| Some(row.runs[0].sizes?.theta as f64)),
@@ -92,7 +102,7 @@ fn trade_offs(page: &mut Page, points: &[Scored]) -> Result<()> {
             .filter_map(|point| Some((point, [cost(point.row).filter(|&cost| cost > 0.0)?, point.error.mean])))
             .collect_vec();
         let (front, mut chart) = (
-            pareto_front(placed.iter().map(|(_, at)| *at)),
+            pareto_front(placed.iter().filter(|(point, _)| !has_diverged(point.row)).map(|(_, at)| *at)),
             Chart::new(format!("Error against {title}"), Axis::log(title), Axis::log("NRMSE at t+1")),
         );
         for &(point, at) in &placed {
@@ -107,6 +117,7 @@ fn trade_offs(page: &mut Page, points: &[Scored]) -> Result<()> {
             });
             chart.keys.extend(point.colour.clone().map(|colour| (point.label.clone(), colour)));
         }
+        chart.keys.extend((points.len() > MAX_NAMED).then(|| ("others".into(), GREY.into())));
         chart.lines.push(Line::reference("Pareto front", front));
         figures.extend((!placed.is_empty()).then(|| chart.figure(format!("error-{name}"))).transpose()?);
     }

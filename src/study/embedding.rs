@@ -19,8 +19,10 @@ pub struct Cloud {
 }
 
 impl Cloud {
-    /// A point in each row.
+    /// A point in each row, of which there is at least one.
     pub fn new(mut points: Array2<f32>) -> Cloud {
+        // From the first point first, so that what all have in common costs no precision.
+        points -= &points.row(0).to_owned();
         if let Some(mean) = points.mean_axis(Axis(0)) {
             points -= &mean;
         }
@@ -29,6 +31,11 @@ impl Cloud {
 
     pub fn len(&self) -> usize {
         self.products.nrows()
+    }
+
+    /// The root mean square distance from the mean.
+    pub fn radius(&self) -> f64 {
+        (self.products.diag().sum() / self.len() as f64).sqrt()
     }
 
     pub fn distance(&self, a: usize, b: usize) -> f64 {

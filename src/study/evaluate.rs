@@ -97,6 +97,13 @@ impl<'a> Evaluation<'a> {
         })
     }
 
+    /// Predicts the frames that a model with this longer `context` would.
+    pub fn start_as_after(&mut self, context: usize) {
+        let Some(spare) = context.checked_sub(self.predictor.context) else { return };
+        self.windows = windows(self.view, &self.trajectories, context, self.most);
+        self.windows.iter_mut().for_each(|window| window.start += spare);
+    }
+
     /// The data's name for each of the system's fields.
     pub fn field_names(&self) -> Vec<String> {
         let names = self.view.set.description().fields();

@@ -58,7 +58,11 @@ pub fn forecast(
 ) -> Result<Outcome> {
     let mut predictor = Predictor::on(request.device, model, matched.system, &set.files[0])?;
     if let Some(time_step) = request.time_step {
-        predictor = predictor.every(time_step / model.frozen_domain(None)?.time_step())?;
+        let own = model
+            .frozen
+            .as_ref()
+            .ok_or_else(|| Error::Invalid("--time-step is for an operator that `discoc discover` has saved".into()))?;
+        predictor = predictor.every(time_step / own.time_step)?;
     }
     let (mut rollout, cells) = (predictor.rollout(model)?, predictor.domain.cells());
     let mut ends = set.files.iter().map(|data| end_of_context(data, request.start, predictor.context));

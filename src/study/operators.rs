@@ -7,6 +7,7 @@ use ndarray::Array2;
 
 use super::embedding::Cloud;
 use super::evaluate::Evaluation;
+use super::metrics::rms;
 use super::score::{Record, Window, records, windows};
 use crate::data::Coefficients;
 use crate::data::splits::Split;
@@ -29,6 +30,8 @@ pub struct Operators {
     pub contexts: Vec<Discovered>,
     /// The θ of each context.
     pub cloud: Cloud,
+    /// Whether they differ by more than rounding.
+    pub differ: bool,
 }
 
 impl Operators {
@@ -56,8 +59,10 @@ impl Operators {
         };
         let varying = contexts[0].coefficients.keys().filter(varies).cloned().collect_vec();
         contexts.iter_mut().for_each(|context| context.coefficients.retain(|name, _| varying.contains(name)));
+        let size = rms(&thetas) * (len as f64).sqrt();
         let thetas = Array2::from_shape_vec((contexts.len(), len), thetas).at(view.set.files[0].path())?;
-        Ok(Operators { contexts, cloud: Cloud::new(thetas) })
+        let cloud = Cloud::new(thetas);
+        Ok(Operators { contexts, differ: cloud.radius() > 1e-6 * size, cloud })
     }
 
     /// Each context, and the one from another trajectory whose θ is nearest to its own.

@@ -26,7 +26,7 @@ use crate::model::Model;
 use crate::text::digest;
 use crate::train::{Flags, is_length};
 use crate::{Error, Result};
-use record::{Identity, Record, Status};
+use record::{Identity, Record, Scoring, Status};
 use table::Table;
 
 /// What a varied name may be: the spec, or with these prefixes, a parameter or a training setting.
@@ -68,6 +68,7 @@ pub struct Sweep<'a> {
     request: &'a Request<'a>,
     pub points: Vec<Point>,
     pub runs: Vec<Run>,
+    scoring: Scoring,
 }
 
 pub struct Run {
@@ -104,7 +105,14 @@ impl Design {
         flags.given().iter().for_each(|(key, text)| self.flags.set(key, text));
         self.grids.resize(self.grids.len().max(1), vec![]);
         for grid in &mut self.grids {
-            grid.retain(|own| !vary.iter().any(|new| own.names.iter().any(|name| new.names.contains(name))));
+            let is_replaced = |name: &String| vary.iter().any(|new| new.names.contains(name));
+            if let Some(tuple) = grid.iter().find(|own| !own.names.iter().map(is_replaced).all_equal()) {
+                return Err(Error::Invalid(format!(
+                    "the sweep file varies {} together: give --vary all of them, or none",
+                    tuple.names.join(":")
+                )));
+            }
+            grid.retain(|own| !own.names.iter().any(is_replaced));
             grid.extend(vary.iter().cloned());
         }
         let given = settings.iter().map(|(name, _)| (PARAM, name.as_str()));
@@ -134,9 +142,9 @@ impl<'a> Sweep<'a> {
         let shared = Identity::from([
             ("data".into(), digest(sets.iter().flat_map(|set| &set.files).map(|file| file.fingerprint()))),
             ("reading".into(), request.reading.flags().join(" ")),
-            ("from".into(), from.map_or(String::new(), |model| format!("{:08x}", model.checksum()))),
+            ("from".into(), from.as_ref().map_or(String::new(), |model| format!("{:08x}", model.checksum()))),
         ]);
-        let points = point::points(design, sets, &shared)?;
+        let points = point::points(design, sets, from.as_ref().map(|model| &model.spec), &shared)?;
         let settings = design.settings.iter().map(|(name, _)| format!("{PARAM}{name}"));
         let flags = design.flags.given().into_iter().map(|(key, _)| format!("{TRAINING}{key}"));
         let fixed = shared.into_keys().chain([SPEC.into()]).chain(settings).chain(flags).collect_vec();
@@ -151,7 +159,16 @@ impl<'a> Sweep<'a> {
             let is_due = is_own && !record.status.is_final();
             runs.push(Run { point: index, is_due, was_started: earlier.is_some(), record });
         }
-        let sweep = Sweep { request, points, runs };
+        let frames = sets.iter().flat_map(|set| &set.files).map(|file| file.frames()).min().unwrap_or(0);
+        let own = points.iter().flat_map(|point| &point.built).map(|built| (built.sizes.context, built.recipe.windows));
+        let earlier = stored
+            .iter()
+            .flat_map(|run| &run.outcome)
+            .map(|outcome| (outcome.scoring.context, outcome.scoring.windows));
+        let fitting = own.chain(earlier).filter(|&(context, _)| context < frames);
+        let (context, windows) = fitting.fold((1, 1), |most, own| (most.0.max(own.0), most.1.max(own.1)));
+        let sweep =
+            Sweep { request, points, runs, scoring: Scoring { context, windows, horizons: request.horizons.into() } };
         sweep.require_comparable(&stored, &fixed).map(|()| sweep)
     }
 
@@ -165,11 +182,14 @@ impl<'a> Sweep<'a> {
             Record::new(point, fixed, 0),
             self.runs.iter().map(|run| (&run.record.folder, &run.record)).collect::<HashMap<_, _>>(),
         );
+        let fresh = self.points.iter().map(|point| Record::new(point, fixed, 0));
+        let (by_spec, spec): (HashMap<_, _>, _) = (fresh.map(|own| (own.spec.clone(), own)).collect(), SPEC.to_owned());
         for old in stored.iter().filter(|old| old.status != Status::Invalid) {
             let names = old.fixed.iter().chain(fixed).filter(|name| !varied.contains(&length_as_one(name)));
             let namesake =
                 by_folder.get(&old.folder).and_then(|own| Some((*own, old.difference(own, old.identity.keys())?)));
-            if let Some((new, name)) = old.difference(&new, names).map(|name| (&new, name)).or(namesake) {
+            let edited = by_spec.get(&old.spec).and_then(|own| Some((own, old.difference(own, [&spec])?)));
+            if let Some((new, name)) = old.difference(&new, names).map(|name| (&new, name)).or(namesake).or(edited) {
                 let [old, new] =
                     [old, new].map(|own| Some(&*own.identity[name]).filter(|text| !text.is_empty()).unwrap_or("none"));
                 let differs = match &**name {

@@ -31,7 +31,7 @@ pub struct Built {
 }
 
 /// `shared` is what identifies the data, and the model that runs start from.
-pub fn points(design: &Design, sets: &[Set], shared: &Identity) -> Result<Vec<Point>> {
+pub fn points(design: &Design, sets: &[Set], from: Option<&Spec>, shared: &Identity) -> Result<Vec<Point>> {
     let combinations = combinations(&design.grids, design.seeds)?;
     let spec_of = |typed: &Assignments| match typed.iter().find(|(name, _)| name == SPEC) {
         Some((_, path)) => Ok(path.clone()),
@@ -42,20 +42,27 @@ pub fn points(design: &Design, sets: &[Set], shared: &Identity) -> Result<Vec<Po
             .ok_or(Error::Invalid("the sweep file names no spec: add a line such as spec = \"quick\"".into())),
     };
     let paths: Vec<String> = combinations.iter().map(spec_of).try_collect()?;
-    let specs = paths.iter().unique().map(|path| Ok((path, Spec::load(Path::new(path))?)));
-    let specs: HashMap<&String, Spec> = specs.collect::<Result<_>>()?;
-    let parameters = specs.values().flat_map(Spec::parameters).sorted().dedup().collect_vec();
+    let mut specs = HashMap::new();
+    for path in paths.iter().unique() {
+        let spec = Spec::load(Path::new(path));
+        let spec =
+            spec.and_then(|spec| design.settings.iter().try_fold(spec, |spec, (name, value)| spec.set(name, value)));
+        match spec {
+            // Among several specs, a fault in one concerns only its own points.
+            Err(fault @ Error::Spec(_)) if !paths.iter().all_equal() => specs.insert(path, Err(brief(&fault))),
+            spec => specs.insert(path, Ok(spec?)),
+        };
+    }
+    let parameters = specs.values().flatten().flat_map(Spec::parameters).sorted().dedup().collect_vec();
     let point = |(typed, path): (&Assignments, &String)| {
         let varied = typed.iter().map(|(name, value)| Ok((full_name(name, &parameters)?, value.clone())));
         let varied: Assignments = varied.collect::<Result<_>>()?;
         if let Some(twice) = varied.iter().map(|(name, _)| super::length_as_one(name)).duplicates().next() {
             return Err(Error::Invalid(format!("{} is varied twice", super::short_name(twice))));
         }
-        let base = design.settings.iter().try_fold(specs[path].clone(), |spec, (name, value)| spec.set(name, value));
-        // A misspelt --set is no fault of one point.
-        let base = if specs.len() == 1 { Ok(base?) } else { base };
-        let built = base.and_then(|spec| build(spec, design.flags.clone(), &varied, sets, shared));
-        Ok(Point { built: built.map_err(|fault| brief(&fault)), varied })
+        let build =
+            |spec| build(spec, design.flags.clone(), &varied, sets, (from, shared)).map_err(|fault| brief(&fault));
+        Ok(Point { built: specs[path].clone().and_then(build), varied })
     };
     let points: Vec<Point> = combinations.iter().zip(&paths).map(point).try_collect()?;
     let sameness =
@@ -81,7 +88,13 @@ fn full_name(typed: &str, parameters: &[&str]) -> Result<String> {
     }
 }
 
-fn build(mut spec: Spec, mut flags: Flags, varied: &Assignments, sets: &[Set], shared: &Identity) -> Result<Built> {
+fn build(
+    mut spec: Spec,
+    mut flags: Flags,
+    varied: &Assignments,
+    sets: &[Set],
+    (from, shared): (Option<&Spec>, &Identity),
+) -> Result<Built> {
     for (name, value) in varied {
         if let Some(parameter) = name.strip_prefix(PARAM) {
             spec = spec.set(parameter, value)?;
@@ -89,11 +102,13 @@ fn build(mut spec: Spec, mut flags: Flags, varied: &Assignments, sets: &[Set], s
             flags.set(key, value);
         }
     }
+    let spec = from.map_or_else(|| Ok(spec.clone()), |base| spec.inheriting(base))?;
     let (mut values, mut learned, mut first) = (vec![], BTreeMap::new(), None);
     for description in sets.iter().map(Set::description) {
         let (system, domain) =
             (System::new(&description.name, &description.boundary(), &description.fields()), description.domain()?);
         let (operator, discovery) = spec.networks(&domain)?;
+        let context = discovery.as_ref().map_or(1, |found| found.context);
         let (theta, recipe, mut flops) = (operator.theta_len(), operator.settings.training.clone(), vec![]);
         for (part, network) in operator.written(discovery) {
             let weights = network.weights.iter().filter(|weight| weight.learned);
@@ -102,7 +117,7 @@ fn build(mut spec: Spec, mut flags: Flags, varied: &Assignments, sets: &[Set], s
         }
         values.extend(spec.parameter_values(&domain)?);
         first.get_or_insert((
-            Sizes { theta, learned: 0, flops: flops[0], discovery_flops: flops[1..].iter().sum() },
+            Sizes { theta, learned: 0, context, flops: flops[0], discovery_flops: flops[1..].iter().sum() },
             recipe,
         ));
     }

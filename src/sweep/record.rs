@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::vary::Assignments;
@@ -22,6 +23,7 @@ pub type Identity = BTreeMap<String, String>;
 pub struct Sizes {
     pub theta: usize,
     pub learned: usize,
+    pub context: usize,
     /// Of one call of the operator, or of `next`.
     pub flops: u64,
     /// From a context to θ.
@@ -39,8 +41,20 @@ pub enum Status {
     Failed,
 }
 
+/// How all runs in a folder are scored, so that they predict the very same frames.
+#[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scoring {
+    /// The longest of any run.
+    pub context: usize,
+    pub windows: usize,
+    pub horizons: Vec<usize>,
+}
+
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Outcome {
+    pub scoring: Scoring,
+    /// Scored trajectories that are not held out for testing, because the data has too few.
+    pub seen: usize,
     pub steps: u64,
     pub seconds: f64,
     pub milliseconds_per_frame: f64,
@@ -128,17 +142,22 @@ impl Record {
             return Ok(None);
         }
         let text = std::fs::read_to_string(&path).at(&path)?;
-        let record: Record = files::versioned(&text, "run", VERSION).at(&path)?;
+        let record: Record = files::versioned(&text, "run", VERSION)
+            .map_err(|cause| format!("{cause}. Remove its folder to go on without it"))
+            .at(&path)?;
         Ok(Some(Record { folder: folder.into(), ..record }))
     }
 
-    /// In the order of their folders' names.
+    /// The runs' folders, in order.
+    pub fn folders(out: &Path) -> Result<Vec<String>> {
+        let runs = out.join(RUNS);
+        let entries = runs.is_dir().then(|| runs.read_dir()).transpose().at(&runs)?.into_iter().flatten();
+        let names: Vec<String> =
+            entries.map_ok(|entry| entry.file_name().to_string_lossy().into()).collect::<Result<_, _>>().at(&runs)?;
+        Ok(names.into_iter().filter(|name| runs.join(name).join(FILE).is_file()).sorted().collect())
+    }
+
     pub fn load_all(out: &Path) -> Result<Vec<Record>> {
-        let (runs, mut records) = (out.join(RUNS), vec![]);
-        for entry in runs.is_dir().then(|| runs.read_dir()).transpose().at(&runs)?.into_iter().flatten() {
-            records.extend(Record::load(out, &entry.at(&runs)?.file_name().to_string_lossy())?);
-        }
-        records.sort_by(|a, b| a.folder.cmp(&b.folder));
-        Ok(records)
+        Record::folders(out)?.iter().map(|folder| Record::load(out, folder)).flatten_ok().collect()
     }
 }

@@ -14,7 +14,7 @@ use crate::model::{LATEST, Model};
 use crate::study::evaluate::{Choice, Evaluation};
 use crate::study::matching;
 use crate::study::score::{METRICS, Theta, by_horizon};
-use crate::train::{self, Existing, Folder, Ranks, Summary};
+use crate::train::{self, Existing, Folder, Ranks};
 use crate::{Error, Result};
 
 pub enum Event<'a> {
@@ -58,7 +58,7 @@ impl Sweep<'_> {
     pub fn run(&self, on_event: &mut dyn FnMut(Event)) -> Result<()> {
         let Request { out, stop, overwrite, .. } = *self.request;
         if overwrite {
-            Record::load_all(out)?.iter().try_for_each(|old| remove(&out.join(RUNS).join(&old.folder)))?;
+            Record::folders(out)?.iter().try_for_each(|old| remove(&out.join(RUNS).join(old)))?;
         }
         let mut next_table = Instant::now();
         for run in self.runs.iter().filter(|run| run.is_due).sorted_by_key(|run| (run.was_started, run.record.seed)) {
@@ -71,7 +71,19 @@ impl Sweep<'_> {
                 next_table = began + Duration::from_millis(100).max(20 * began.elapsed());
             }
         }
-        Ok(())
+        Record::load_all(out)?
+            .into_iter()
+            .take_while(|_| !stop.load(Ordering::Relaxed))
+            .try_for_each(|record| self.score_again(record))
+    }
+
+    /// If a longer context or other horizons have joined the sweep since the run ended.
+    fn score_again(&self, mut record: Record) -> Result<()> {
+        let Some(old) = record.outcome.take().filter(|old| old.scoring != self.scoring) else { return Ok(()) };
+        let path = self.request.out.join(RUNS).join(&record.folder);
+        let Some(_held) = Folder::claim(&path, Existing::Overwrite)? else { return Ok(()) };
+        record.outcome = Some(self.score(&path, (old.steps, old.seconds, old.valid_nrmse))?);
+        record.save(self.request.out)
     }
 
     fn work_on(&self, built: &Built, mut record: Record, on_event: &mut dyn FnMut(Event)) -> Result<()> {
@@ -98,7 +110,11 @@ impl Sweep<'_> {
         if summary.as_ref().is_ok_and(|summary| summary.interrupted) {
             return Ok(());
         }
-        match summary.and_then(|summary| self.score(&path, &summary)) {
+        match summary.and_then(|own| self.score(&path, (own.steps, own.training_seconds, own.valid_nrmse))) {
+            Ok(outcome) if outcome.score("nrmse", 1).is_some_and(f64::is_infinite) => {
+                (record.status, record.message) =
+                    (Status::Diverged, Some("its test predictions are not finite".into()));
+            }
             Ok(outcome) => (record.status, record.outcome) = (Status::Finished, Some(outcome)),
             Err(fault) => {
                 record.status = if matches!(fault, Error::Diverged { .. }) { Status::Diverged } else { Status::Failed };
@@ -109,32 +125,29 @@ impl Sweep<'_> {
         record.save(out)
     }
 
-    /// As `eval` would.
-    fn score(&self, path: &Path, summary: &Summary) -> Result<Outcome> {
-        let (model, mut all) = (Model::load(path)?, vec![]);
+    /// As `eval` would, given what came of training.
+    fn score(&self, path: &Path, (steps, seconds, valid_nrmse): (u64, f64, Option<f64>)) -> Result<Outcome> {
+        let (model, scoring, mut all, mut seen) = (Model::load(path)?, self.scoring.clone(), vec![], 0);
         for set in self.request.sets {
             let matched = matching::find(&model.systems, None, set)?;
-            let evaluation = Evaluation::new(self.request.device, &model, &matched, set, &Choice::ANY, None)?;
-            all.push(evaluation.score(self.request.horizons, Theta::Rediscovered, drop)?);
+            let mut evaluation =
+                Evaluation::new(self.request.device, &model, &matched, set, &Choice::ANY, Some(scoring.windows))?;
+            evaluation.start_as_after(scoring.context);
+            seen += if evaluation.choice == Choice::Test { 0 } else { evaluation.trajectories.len() };
+            all.push(evaluation.score(&scoring.horizons, Theta::Rediscovered, drop)?);
         }
+        // A mean over fewer systems would not compare with the others.
+        let reached = all.iter().map(|scores| scores.horizons.len()).min().unwrap_or(0);
         let scores = METRICS.map(|(name, metric)| {
-            let mut scores = by_horizon(all.iter().flat_map(|scores| &scores.horizons), |row| row.mean(metric));
+            let mut scores =
+                by_horizon(all.iter().flat_map(|scores| &scores.horizons[..reached]), |row| row.mean(metric));
             scores.retain(|_, score| score.is_some());
             scores.values_mut().for_each(|score| *score = score.filter(|score| score.is_finite()));
             (name.to_owned(), scores)
         });
         let frames = all.iter().map(|scores| scores.frames).sum::<usize>().max(1);
-        let outcome = Outcome {
-            steps: summary.steps,
-            seconds: summary.training_seconds,
-            milliseconds_per_frame: 1e3 * all.iter().map(|scores| scores.seconds).sum::<f64>() / frames as f64,
-            valid_nrmse: summary.valid_nrmse,
-            scores: scores.into(),
-        };
-        match outcome.score("nrmse", 1).is_some_and(f64::is_infinite) {
-            true => Err(Error::Diverged { path: path.into(), cause: "its test predictions are not finite".into() }),
-            false => Ok(outcome),
-        }
+        let milliseconds_per_frame = 1e3 * all.iter().map(|scores| scores.seconds).sum::<f64>() / frames as f64;
+        Ok(Outcome { scoring, seen, steps, seconds, milliseconds_per_frame, valid_nrmse, scores: scores.into() })
     }
 }
 

@@ -14,7 +14,7 @@ use crate::text::{self, duration, grouped};
 
 const MAX_COLUMNS: usize = 6;
 /// Columns that a varied name must not be taken for.
-const RESERVED: [&str; 17] = [
+const RESERVED: [&str; 18] = [
     "seed",
     "theta",
     "nrmse",
@@ -25,6 +25,7 @@ const RESERVED: [&str; 17] = [
     "flops",
     "discovery_flops",
     "steps_done",
+    "scored_on_test",
     "status",
     "message",
     "folder",
@@ -142,12 +143,14 @@ impl Table {
         scores.flat_map(|scores| scores.keys().copied()).chain([1]).sorted().dedup().collect()
     }
 
-    /// Why runs did not finish, once for each point and cause.
+    /// Why runs did not finish, once for each point and cause, and what else a reader must know.
     pub fn faults(&self) -> Vec<String> {
         let fault = |(point, run): (&Row, &Record)| {
             Some(format!("{} ({}): {}", point.label(), run.status.word(), run.message.as_ref()?))
         };
-        self.runs().filter_map(fault).unique().collect()
+        let is_seen = self.runs().flat_map(|(_, run)| &run.outcome).any(|outcome| outcome.seen > 0);
+        let seen = is_seen.then(|| "the data has too few trajectories to hold any out for testing: these errors are on ones that training used".into());
+        self.runs().filter_map(fault).unique().chain(seen).collect()
     }
 
     /// Titles and rows for people. A title that starts with `>` is of numbers.
@@ -216,6 +219,7 @@ impl Table {
                 put("seconds", outcome.map(|outcome| outcome.seconds).into());
                 put("milliseconds_per_frame", outcome.map(|outcome| outcome.milliseconds_per_frame).into());
             }
+            put("scored_on_test", outcome.map(|outcome| outcome.seen == 0).into());
             put("status", run.status.word().into());
             put("message", run.message.clone().into());
             put("folder", (run.status != Status::Invalid).then(|| format!("{RUNS}/{}", run.folder)).into());

@@ -1,6 +1,7 @@
 //! A model in training: batches in, updates out.
 
 use std::collections::HashSet;
+use std::time::Instant;
 
 use itertools::{Itertools, izip};
 
@@ -21,6 +22,8 @@ pub struct Measures {
     pub loss: f64,
     pub gradient_norm: f64,
     pub solver_steps: f64,
+    /// Spent on the examples, which leaves out the update itself.
+    pub seconds: f64,
 }
 
 /// What is trained. A device may hold newer weights and moments than these.
@@ -120,11 +123,13 @@ impl Learner {
 
     /// One update. If the loss or its gradient is not finite, nothing changes and there are no measures.
     pub fn step(&mut self, batches: &[Batch], rate: f64, ranks: &Ranks) -> Result<Option<Measures>> {
+        let began = Instant::now();
         let own = batches.iter().filter(|batch| !batch.examples.is_empty());
         let outcomes = match own.map(|batch| self.accumulate(batch)).flatten_ok().collect() {
             Err(Error::NotFinite { .. }) => vec![Solved { loss: f64::NAN, ..Solved::default() }],
             outcomes => outcomes?,
         };
+        let seconds = began.elapsed().as_secs_f64();
         let [count, loss, steps] = ranks.totals([
             outcomes.len() as f64,
             outcomes.iter().map(|solved| solved.loss).sum(),
@@ -134,7 +139,7 @@ impl Learner {
             self.trainer.pool(ranks)?;
         }
         let gradient_norm = self.trainer.sum_of_squares()?.sqrt() / count;
-        let measures = Measures { loss: loss / count, gradient_norm, solver_steps: steps / count };
+        let measures = Measures { loss: loss / count, gradient_norm, solver_steps: steps / count, seconds };
         // The optimizer squares the gradient in 32 bits.
         if !measures.loss.is_finite() || !(measures.gradient_norm.powi(2) as f32).is_finite() {
             return self.trainer.discard().map(|()| None);

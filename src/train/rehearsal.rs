@@ -19,21 +19,23 @@ pub fn seconds_per_step(request: &Request) -> Result<f64> {
     let [few_examples, all_examples] =
         [&few, whole].map(|recipe| Sampler::new(&tasks, &trained.predictors, recipe, seed, request.ranks));
     let mut learner = Learner::new(request.device, trained, whole, request.ranks)?;
-    let mut time = |sampler: &mut Sampler| -> Result<f64> {
+    // The seconds that an update would take with `parts` times the sampler's examples.
+    let mut time = |sampler: &mut Sampler, parts: f64| -> Result<f64> {
         let steps = tasks.len() as u64;
         let each = (0..steps).map(|step| {
             let (batches, began) = (sampler.batches(step)?, Instant::now());
-            learner.step(&batches, 0.0, request.ranks).and_then(|_| request.device.synchronise())?;
-            Ok(began.elapsed().as_secs_f64() / steps as f64)
+            let measures = learner.step(&batches, 0.0, request.ranks)?;
+            request.device.synchronise()?;
+            Ok((began.elapsed().as_secs_f64() + (parts - 1.0) * measures.map_or(0.0, |own| own.seconds)) / steps as f64)
         });
         each.sum()
     };
-    let (mut few_examples, mut all_examples) = (few_examples?, all_examples?);
-    let parts = (whole.batch * whole.accumulate) as f64 / few.batch as f64;
+    let (mut few_examples, parts, began) =
+        (few_examples?, (whole.batch * whole.accumulate) as f64 / few.batch as f64, Instant::now());
+    let mut seconds = time(&mut few_examples, parts)?;
     // The first update also pays for touching its memory.
-    let mut part = time(&mut few_examples)?;
-    if part < SECONDS {
-        part = time(&mut few_examples)?;
+    if began.elapsed().as_secs_f64() < 10.0 * SECONDS {
+        seconds = time(&mut few_examples, parts)?;
     }
-    if parts * part < SECONDS { time(&mut all_examples) } else { Ok(parts * part) }
+    if seconds < SECONDS { time(&mut all_examples?, 1.0) } else { Ok(seconds) }
 }

@@ -127,15 +127,12 @@ impl Start<'_> {
     }
 }
 
-/// `base` under `spec`. Parameters that were set for the base keep their values unless they are set again.
 fn fine_tuned(base: Model, spec: &Spec) -> Result<Model> {
     if base.frozen.is_some() {
         return Err(Error::Invalid("--from takes a model, but this is a discovered operator".into()));
     }
-    let (own, inherited) = (spec.given(), base.spec.given());
-    let mut inherited =
-        inherited.iter().filter(|(name, _)| !own.contains_key(*name) && spec.parameters().contains(name.as_str()));
-    base.with_spec(inherited.try_fold(spec.clone(), |spec, (name, value)| spec.set(name, value))?)
+    let spec = spec.inheriting(&base.spec)?;
+    base.with_spec(spec)
 }
 
 /// The known system that is most like a new one, among those with its rank and its number of fields.

@@ -280,8 +280,9 @@ fn physical_stencils_converge_at_their_order() {
         );
         relative_error(&du, &u.iter().map(|value| -value).collect::<Vec<_>>())
     };
-    for order in [2, 4] {
-        assert!(((error(order, 12) / error(order, 24)).log2() - order as f64).abs() < 0.15);
+    // Finer grids would leave the highest order with nothing but rounding.
+    for (order, cells) in [(2, 12), (4, 12), (6, 9)] {
+        assert!(((error(order, cells) / error(order, 2 * cells)).log2() - order as f64).abs() < 0.15);
     }
 }
 

@@ -1,3 +1,6 @@
+#pragma GCC diagnostic ignored "-Wunused-variable"
+#pragma GCC diagnostic ignored "-Wunused-parameter"
+
 @VARIANTS@#endif
 
 int @KERNEL@(float *const *tensors, float *scratch, void *partials) {

@@ -1,5 +1,8 @@
 #include <cuda_runtime.h>
 
+/* Every kernel has all the helpers, whether or not it calls them. */
+#pragma nv_diag_suppress declared_but_not_referenced
+
 #define run @KERNEL@_run
 namespace @KERNEL@_own {
 

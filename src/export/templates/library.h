@@ -37,7 +37,8 @@ enum { @NAME@_OK, @NAME@_NOT_FINITE, @NAME@_BAD_ARGUMENT, @NAME@_DEVICE_FAILED }
 /* du/dt. `du` may be `u`. */
 int @name@_rhs(double t, const float *u, float *du, const float *constants, void *workspace);
 
-/* Advances `u` from t to t + dt, for any dt from 0 on, with the solver that it was trained with. On failure, `u` is as it was. */
+/* Advances `u` from t to t + dt, for any dt from 0 on, with the solver that it was trained with. On failure, `u` is as it was.
+ * Each call rounds `u` to floats. For very short steps, keep a state of doubles and integrate the right-hand side. */
 int @name@_step(double t, double dt, float *u, const float *constants, void *workspace);
 
 #if @NAME@_IS_CUDA

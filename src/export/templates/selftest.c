@@ -22,18 +22,19 @@ static float *waves(int fields, const double *offsets, const double *scales) {
     for (long i = 0; values && i < fields * @NAME@_CELLS; i++) {
         const long field = i / @NAME@_CELLS;
         double turns = 0;
-        for (long axis = @NAME@_RANK - 1, rest = i; axis >= 0; rest /= grid[axis--]) turns += (double)(rest % grid[axis]) / grid[axis];
-        values[i] = (offsets ? offsets[field] : 0) + scales[field] * (0.25 + 0.5 * sin(6.283185307179586 * turns + field));
+        for (long axis = @NAME@_RANK - 1, rest = i; axis >= 0; rest /= grid[axis--])
+            turns += (double)(rest % grid[axis] * (grid[axis] < 16 ? 1 : grid[axis] / 16)) / grid[axis];
+        values[i] = (offsets ? offsets[field] : 0) + scales[field] * (0.5 + 0.4 * sin(6.283185307179586 * turns + field));
     }
     return values;
 }
 
-/* The root mean square of the differences over a time, each against the size of its field. */
+/* The root mean square of the differences over a time, each against its field's scale and its own rounding. */
 static double distance(const float *got, const float *want, double time) {
     double total = 0;
     for (int i = 0; i < SAMPLES; i++) {
         const long field = places[i] / @NAME@_CELLS;
-        total += pow(time * (got[places[i]] - want[i]) / (scales[field] + fabs(offsets[field])), 2);
+        total += pow(time * (got[places[i]] - want[i]) / (scales[field] + 0.02 * fabs(time * want[i])), 2);
     }
     return sqrt(total / SAMPLES);
 }
@@ -46,8 +47,9 @@ int main(void) {
 #else
     void *workspace = malloc(@NAME@_WORKSPACE_BYTES);
 #endif
+    if (!workspace) return printf("FAILED: there is no memory, or no GPU\n"), 1;
     int status = @name@_rhs(0, u, du, constants, workspace);
-    if (!status) status = @name@_step(0, @NAME@_TIME_STEP, u, constants, workspace);
+    if (!status) status = @name@_step(0, @TEST_FRAMES@ * @NAME@_TIME_STEP, u, constants, workspace);
     if (status) return printf("FAILED with status %d\n", status), 1;
     const double errors[] = {distance(du, rates, @NAME@_TIME_STEP), distance(u, next, 1)};
     const int passes = errors[0] < 1e-5 && errors[1] < 1e-5;

@@ -135,7 +135,7 @@ pub fn operator(spec: &Spec, domain: &Domain) -> Built<OperatorNetwork> {
         let course = code?.map_or(Course::Discovered, Course::Fitted);
         Ok(Settings { solver: solver?, scaling: scaling?, training: training?, course })
     };
-    if spec.modules.network("next").is_some() {
+    if spec.is_direct() {
         return jump(eval, state, settings());
     }
     let Some(block) = spec.modules.network("operator") else {
