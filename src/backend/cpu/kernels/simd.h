@@ -88,7 +88,7 @@ INLINE vec load(const float *from, int n) {
     if (n == LANES) return *(const unaligned_vec *)from;
     if (n == SOON) return __builtin_prefetch(from, 0, 2), (vec){0};
     if (__builtin_constant_p(n) && n == 1) return (vec){*from};
-#if LANES == 16 && defined __AVX512F__
+#if LANES == 16
     return __builtin_ia32_loadups512_mask(from, (vec){0}, (1u << n) - 1);
 #elif LANES == 8
     return __builtin_ia32_maskloadps256((const vec *)from, LANE_INDICES < n);
@@ -102,7 +102,7 @@ INLINE vec load(const float *from, int n) {
 INLINE void store(float *to, vec v, int n) {
     if (n == LANES) *(unaligned_vec *)to = v;
     else if (n == SOON) __builtin_prefetch(to, 0, 2);
-#if LANES == 16 && defined __AVX512F__
+#if LANES == 16
     else if (__builtin_constant_p(n) && n == 1) *to = v[0];
     else __builtin_ia32_storeups512_mask(to, v, (1u << n) - 1);
 #else
