@@ -31,6 +31,11 @@ pub trait Dialect {
         tensor.shape.positions()
     }
 
+    /// The values that a tensor takes up, with any gaps between its channels.
+    fn extent(tensor: &Stored) -> usize {
+        tensor.shape.channels() * Self::pitch(tensor)
+    }
+
     /// Appends a template, with the templates that it includes in their places.
     fn include(text: &mut String, name: &str) {
         let (_, template) = Self::TEMPLATES.iter().find(|(known, _)| *known == name).expect("templates are built in");

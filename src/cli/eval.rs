@@ -9,11 +9,10 @@ use super::options::{Common, Data, Horizons};
 use super::{Report, print};
 use crate::study::evaluate::{Choice, Evaluation};
 use crate::study::matching;
-use crate::{Result, report};
-
 use crate::study::recovery::{Recovered, recovered};
 use crate::study::score::{Horizon, METRICS, Metric, Scores, Theta, by_horizon};
 use crate::text::{self, count};
+use crate::{Result, report};
 
 #[derive(clap::Args)]
 pub struct Args {

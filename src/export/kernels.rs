@@ -34,7 +34,7 @@ pub struct Kernels {
 impl Kernels {
     pub fn new(plan: &Plan, target: Target, name: &str) -> Result<Kernels> {
         let (offsets, values) = match target {
-            Target::Cpu => plan.pack(|tensor| tensor.shape.channels() * Isa::pitch(tensor)),
+            Target::Cpu => plan.pack(Isa::extent),
             Target::Cuda => plan.pack(|tensor| tensor.shape.len()),
         };
         let mut all = Kernels { name: name.into(), offsets, values, ..Kernels::default() };

@@ -20,9 +20,13 @@ pub struct Recovered {
 
 pub fn recovered(evaluation: &Evaluation) -> Result<Vec<Recovered>> {
     let Evaluation { model, view, predictor, windows, .. } = evaluation;
-    let known = windows.iter().map(|own| view.set.files[own.trajectory.file].coefficients(own.trajectory.index));
-    let (known, mut slices): (Vec<_>, _) = (known.try_collect()?, model.spec.operator(&predictor.domain)?.layout.0);
-    slices.retain(|slice| slice.range().len() == 1 && known.iter().all(|own| own.contains_key(&slice.name)));
+    let mut slices = model.spec.operator(&predictor.domain)?.layout.0;
+    slices.retain(|slice| slice.range().len() == 1);
+    // Most operators have no such slice, and then no file is asked.
+    let asked = windows.iter().filter(|_| !slices.is_empty());
+    let known: Vec<_> =
+        asked.map(|own| view.set.files[own.trajectory.file].coefficients(own.trajectory.index)).try_collect()?;
+    slices.retain(|slice| known.iter().all(|own| own.contains_key(&slice.name)));
     if slices.is_empty() {
         return Ok(vec![]);
     }

@@ -81,7 +81,7 @@ impl Sweep<'_> {
     fn score_again(&self, mut record: Record) -> Result<()> {
         let Some(old) = record.outcome.take().filter(|old| old.scoring != self.scoring) else { return Ok(()) };
         let path = self.request.out.join(RUNS).join(&record.folder);
-        let Some(_held) = Folder::claim(&path, Existing::Overwrite)? else { return Ok(()) };
+        let Some(_held) = Folder::try_claim(&path, Existing::Overwrite)? else { return Ok(()) };
         record.outcome = Some(self.score(&path, (old.steps, old.seconds, old.valid_nrmse))?);
         record.save(self.request.out)
     }
@@ -89,7 +89,7 @@ impl Sweep<'_> {
     fn work_on(&self, built: &Built, mut record: Record, on_event: &mut dyn FnMut(Event)) -> Result<()> {
         let (out, ranks) = (self.request.out, Ranks::alone());
         let path = out.join(RUNS).join(&record.folder);
-        let Some(folder) = Folder::claim(&path, Existing::Overwrite)? else {
+        let Some(folder) = Folder::try_claim(&path, Existing::Overwrite)? else {
             on_event(Event::Busy(&record));
             return Ok(());
         };
@@ -152,7 +152,6 @@ impl Sweep<'_> {
 }
 
 fn remove(run: &Path) -> Result<()> {
-    let _held = Folder::claim(run, Existing::Overwrite)?
-        .ok_or_else(|| Error::file(run, "another discoc is training in this folder"))?;
+    let _held = Folder::claim(run, Existing::Overwrite)?;
     std::fs::remove_dir_all(run).at(run)
 }

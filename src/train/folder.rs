@@ -47,8 +47,12 @@ pub struct Folder {
 }
 
 impl Folder {
+    pub fn claim(path: &Path, existing: Existing) -> Result<Folder> {
+        Folder::try_claim(path, existing)?.ok_or_else(|| Error::file(path, "another discoc is training in this folder"))
+    }
+
     /// None if another process has it.
-    pub fn claim(path: &Path, existing: Existing) -> Result<Option<Folder>> {
+    pub fn try_claim(path: &Path, existing: Existing) -> Result<Option<Folder>> {
         if path.is_file() {
             return Err(Error::file(path, "this is a file, but a run needs a folder: give --out another name"));
         }

@@ -106,7 +106,6 @@ pub struct SystemSummary {
 pub fn train(request: &Request, on_event: &mut dyn FnMut(Event)) -> Result<Option<Summary>> {
     if request.ranks.is_first() {
         let folder = Folder::claim(request.out, request.existing)?;
-        let folder = folder.ok_or_else(|| Error::file(request.out, "another discoc is training in this folder"))?;
         return train_in(&folder, request, on_event).map(Some);
     }
     // The first rank goes ahead, so that a mistake is reported once and the kernels are built once.
@@ -119,6 +118,7 @@ pub fn train(request: &Request, on_event: &mut dyn FnMut(Event)) -> Result<Optio
 /// As the first or only rank, in `request.out`, which is claimed already.
 pub fn train_in(folder: &Folder, request: &Request, on_event: &mut dyn FnMut(Event)) -> Result<Summary> {
     let start = setup::prepare(request, on_event)?;
+    // Checked before the others start, so that only one rank reports it.
     request.ranks.share(start.history.settings.batch * start.history.settings.accumulate)?;
     request.ranks.wait_for_all();
     compare_ranks(&start, request)?;

@@ -14,7 +14,7 @@ use super::{Isa, emit, team};
 use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
 use crate::backend::{Pass, Sample, Shared, zeros};
-use crate::graph::plan::{Place, Plan, Stored};
+use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};
 
 /// Aligns a buffer for any vector.
@@ -133,8 +133,7 @@ impl Program {
         let libraries = files.iter().map(|file| unsafe { Library::new(&file.path) });
         let libraries: Vec<Library> = libraries.try_collect().map_err(unloadable)?;
 
-        let len = |tensor: &Stored| tensor.shape.channels() * Isa::pitch(tensor);
-        let ((offsets, workspace), mut steps, mut args) = (plan.pack(len), vec![], vec![]);
+        let ((offsets, workspace), mut steps, mut args) = (plan.pack(Isa::extent), vec![], vec![]);
         let place = |tensor: usize| match &plan.tensors[tensor].place {
             Place::Workspace { .. } => Place::Workspace { offset: offsets[tensor] },
             other => other.clone(),
@@ -145,7 +144,7 @@ impl Program {
             let (run, finish) = unsafe { (library.get::<Run>("run"), library.get::<Finish>("finish")) };
             let finish = if unit.partials > 0 { Some(*finish.map_err(unloadable)?) } else { None };
             let start = args.len();
-            args.extend(unit.args.iter().map(|&arg| (place(arg), len(&plan.tensors[arg]))));
+            args.extend(unit.args.iter().map(|&arg| (place(arg), Isa::extent(&plan.tensors[arg]))));
             let is_large = unit.tasks > 1 && kernel.flops / 32 + kernel.shape.len() as u64 >= 32 << 10;
             steps.push(Step {
                 run: *run.map_err(unloadable)?,
