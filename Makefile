@@ -2,7 +2,15 @@ DISCOC := target/release/discoc
 # Such as `make build FEATURES=mpi`.
 FEATURES :=
 
-.PHONY: build demo test hdf5
+# What the pretrained model sees: random equations of each rank, number of fields and kind of boundary.
+FAMILIES := 1 2 3 1-walls 2-walls 3-walls
+LINES := grid=128,length=2..10,frames=20,trajectories=160,reuse=4
+PLANES := grid=24x24,frames=20,trajectories=120,reuse=16
+PRETRAINING := $(FAMILIES:%=simulate:random-%,$(LINES)) $(FAMILIES:%=simulate:random-%,$(PLANES))
+# A finely resolved line may move many cells in a frame, and more steps cost little there.
+WIDER := --set rounds=4 --set crossed=true --set hidden=32 --set 'substeps=[0,16,2,2][rank]'
+
+.PHONY: build demo pretrained test hdf5
 
 build: hdf5
 	cargo build --release --locked --features "$(FEATURES)"
@@ -12,6 +20,13 @@ demo: build
 	$(DISCOC) compile quick --like demo/reaction.hdf5
 	$(DISCOC) train quick demo/reaction.hdf5 --minutes 2 --out demo/model --overwrite
 	$(DISCOC) eval demo/model demo/reaction.hdf5 --report demo/report.html
+
+# It goes on where it stopped. Remove target/pretraining to start again.
+# Longer rollouts in validation would have one odd equation shorten the solver's steps for all.
+pretrained: build
+	$(DISCOC) train quick $(PRETRAINING) $(WIDER) --general true --steps 12000 --rate 5e-3 --valid-horizon 1 --out target/pretraining --resume
+	cp target/pretraining/best.safetensors models/pretrained.safetensors
+	$(MAKE) build
 
 test: hdf5
 	cargo test --locked --features "$(FEATURES)"

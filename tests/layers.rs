@@ -5,7 +5,7 @@ use std::path::Path;
 
 /// A folder imports only from those before it.
 const LAYERS: [&str; 16] = [
-    "base", "config", "graph", "lang", "backend", "solver", "model", "data", "study", "fit", "train", "sweep",
+    "base", "config", "graph", "lang", "backend", "solver", "model", "data", "fit", "study", "train", "sweep",
     "report", "export", "api", "cli",
 ];
 

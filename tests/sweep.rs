@@ -207,3 +207,11 @@ fn among_several_specs_a_broken_one_is_invalid_and_an_edited_one_is_refused() {
             .contains("another text")
     );
 }
+
+#[test]
+fn a_point_that_sets_what_the_others_leave_unset_has_a_row_of_its_own() {
+    let project = with_data();
+    project.write("two.toml", "spec = 'small.disco'\n[[vary]]\nwidth = [2]\n[[vary]]\nfinal_horizon = [2]");
+    let plan = json(project.run("sweep two.toml burgers.h5 --dry-run --json").success());
+    assert_eq!(plan["points"].as_array().unwrap().len(), 2);
+}

@@ -30,7 +30,7 @@ impl Data {
     /// What [`Data::set`] takes.
     pub const SETTINGS: &[Setting] = reading::SETTINGS;
 
-    /// Files or folders: HDF5, NetCDF, `.mat`, `.npy`, `.npz` or `.pt`.
+    /// Files or folders: HDF5, NetCDF, `.mat`, `.npy`, `.npz` or `.pt`. `simulate:burgers` and its like name a simulator.
     pub fn files(paths: impl IntoIterator<Item = impl Into<PathBuf>>) -> Data {
         Data { paths: paths.into_iter().map(Into::into).collect(), ..Data::default() }
     }
@@ -175,7 +175,8 @@ impl Runtime<'_> {
     /// For training. If that goes on from a model, it is on the grid that the model has seen.
     pub(super) fn open_for_training(&self, data: &Data, model: Option<&Path>) -> Result<Vec<Set>> {
         // Training itself says what is wrong with a model.
-        let readings = model.and_then(|path| crate::model::Model::load(path).ok()).map(|model| model.readings());
+        let model = model.and_then(|path| crate::model::Model::load(path).ok());
+        let readings = model.filter(|model| !model.is_general()).map(|model| model.readings());
         self.open(data, readings.as_deref().map_or(Guide::None, Guide::Trained)).inspect(|sets| self.note_size(sets))
     }
 

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde_json::json;
 
+use super::adapt::{REFINE_RATE, Wishes, describe_parts};
 use super::equation::{Fitted, all_segments, describe_formula, is_equation};
 use super::{Data, Event, Report, Runtime};
 use crate::base::domain::Domain;
@@ -12,7 +13,7 @@ use crate::base::text::{count, significant};
 use crate::base::time::duration;
 use crate::data::corpus::{Set, Trajectory};
 use crate::data::{Coefficients, corpus};
-use crate::fit::refine;
+use crate::lang::Spec;
 use crate::model::frozen::named_axis;
 use crate::model::provenance::ReadingRecord;
 use crate::model::{Frozen, Model, Predictor, System};
@@ -34,6 +35,10 @@ pub struct DiscoverOptions {
     pub trajectory: Option<usize>,
     /// The context's first frame.
     pub start: usize,
+    /// Whether to use the weighted sum of the model's dictionary of operators that best explains the context.
+    pub compose: bool,
+    /// Data to take that dictionary from, in the place of the model's own. It implies `compose`.
+    pub dictionary: Option<Data>,
     /// Steps of fitting θ to the context. The result is kept if it does better on the last pair of frames, which is held out.
     pub refine: usize,
     /// Where θ has over 64 values, the size of the first of those steps, as a share of each slice.
@@ -52,8 +57,10 @@ impl Default for DiscoverOptions {
             system: None,
             trajectory: None,
             start: 0,
+            compose: false,
+            dictionary: None,
             refine: 0,
-            refine_rate: 0.01,
+            refine_rate: REFINE_RATE,
             out: None,
             spec_out: None,
             report: None,
@@ -75,12 +82,15 @@ pub struct Discovered {
 impl Runtime<'_> {
     /// The operator that a model finds in one trajectory, or the equation that a spec such as `equation` finds in them all.
     pub fn discover(&self, model: &super::Model, data: &Data, options: &DiscoverOptions) -> Result<Discovered> {
-        if !options.refine_rate.is_normal() || options.refine_rate < 0.0 {
-            return Err(Error::Invalid(format!(
-                "the rate of refining must be above 0, but it is {}",
-                options.refine_rate
-            )));
-        }
+        let wishes = Wishes {
+            compose: options.compose,
+            dictionary: options.dictionary.as_ref(),
+            refine: options.refine,
+            refine_rate: options.refine_rate,
+            changes_theta: false,
+            out: options.out.as_deref(),
+        };
+        wishes.checked()?;
         let given = model;
         let (model, sets) = self.open_with(given, data, false)?;
         let mut set = corpus::only_set(sets)?;
@@ -93,7 +103,8 @@ impl Runtime<'_> {
             ));
         }
         focus(&model, &mut set, options.start, options.trajectory)?;
-        let matched = self.matched(&model, options.system.as_deref(), &set)?;
+        let mut matched = self.matched(&model, options.system.as_deref(), &set, options.start)?;
+        let model = self.adapting(given, &model, &mut matched, &set, &wishes)?;
         let number = |own: &Trajectory| set.files[own.file].number(own.index);
         let trajectory = set
             .trajectories()
@@ -106,10 +117,11 @@ impl Runtime<'_> {
         let context = view.context(&predictor, trajectory, options.start)?;
         let names = set.description().fields();
         let (system, origin) = origin(&matched, &set, &predictor.domain, trajectory, [options.start, last_frame]);
-        let mut operator = model.discover(&predictor, &system, &context, origin)?;
-        let refinement = (options.refine > 0)
-            .then(|| refine(&self.device, &mut operator, &context, options.refine, options.refine_rate))
-            .transpose()?;
+        let (operator, adapted) = model.discover(&predictor, &system, &context, origin)?;
+        let refinement = adapted.as_ref().and_then(|own| own.refinement);
+        if options.refine > 0 && refinement.is_none() {
+            return Err(Error::Invalid("the operator is not finite on its own context".into()));
+        }
         // A context of one frame has no change of its own, and one that starts hidden fields is used up by that.
         let frames = if predictor.has_hidden_fields { predictor.context + 1 } else { predictor.context.max(2) };
         let pairs = end_of_context(data, trajectory.index, options.start, frames)
@@ -118,18 +130,7 @@ impl Runtime<'_> {
         options.out.iter().try_for_each(|out| operator.save(out, self.guard()))?;
 
         let Report { mut text, mut json, .. } = describe(&operator, &data.coefficients(trajectory.index)?)?;
-        text += &match &refinement {
-            None => String::new(),
-            Some(own) if own.steps_kept == 0 => {
-                "refining did not help on the held-out pair of frames: θ is as it was discovered\n".into()
-            }
-            Some(own) => format!(
-                "after {} of refining, the held-out pair's error fell from {:.2e} to {:.2e} of its change\n",
-                count(own.steps_kept, "step"),
-                own.before,
-                own.after
-            ),
-        };
+        text += &self.describe_adapted(adapted.as_slice()).text;
         let names = matched.fields.iter().map(|&field| &names[field]).collect_vec();
         text += &describe_explanation(explanation.as_ref(), &names);
         if explanation.as_ref().is_some_and(Explanation::is_doubtful) {
@@ -147,6 +148,7 @@ impl Runtime<'_> {
             .collect();
         json["last_frame"] = last_frame.into();
         json["refinement"] = json!(refinement);
+        json["composition"] = json!(adapted.and_then(|own| own.composition));
         text.extend(options.out.iter().map(|out| format!("wrote {}\n", out.display())));
         let path = options.out.clone().unwrap_or_else(|| operator.spec.name().into());
         Ok(Discovered { operator: super::Model { inner: operator, path }, explained, report: Report::new(text, json) })
@@ -166,7 +168,11 @@ impl Runtime<'_> {
             }
             given.keep_inputs(path, set)?;
         }
-        if options.refine > 0 {
+        if options.compose || options.dictionary.is_some() {
+            return Err(Error::Invalid(
+                "an equation is fitted from its own terms: leave out --compose and --dictionary".into(),
+            ));
+        } else if options.refine > 0 {
             self.notice("an equation is fitted until it settles, so --refine adds nothing");
         }
         let mut segments = all_segments(set)?;
@@ -179,7 +185,7 @@ impl Runtime<'_> {
             return Err(no_such_trajectory(set));
         }
         segments.iter_mut().for_each(|own| own.frames.start = own.frames.start.max(options.start));
-        let matched = self.matched(model, options.system.as_deref(), set)?;
+        let matched = self.matched(model, options.system.as_deref(), set, options.start)?;
         let fitted = self.fit_equation(model, &matched, set, &segments)?;
         let Fitted { operator, formula, discovery, .. } = &fitted;
         options.out.iter().try_for_each(|out| operator.save(out, self.guard()))?;
@@ -245,6 +251,7 @@ pub(super) fn origin(
         file: data.path().display().to_string(),
         trajectory: data.number(trajectory.index),
         frames: frames.map(|frame| data.stored_frame(frame)),
+        parts: vec![],
     };
     (system, origin)
 }
@@ -267,12 +274,13 @@ pub(super) fn describe(operator: &Model, recorded: &Coefficients) -> Result<Repo
     let domain = operator.frozen_domain(None)?;
     let mut small = vec![];
     let mut len = 0;
+    let is_sum = operator.frozen.as_ref().is_some_and(|found| !found.parts.is_empty());
     let axes = operator.frozen.iter().flat_map(|found| &found.axes).map(String::as_str).collect_vec();
     for (key, slice) in operator.theta_slices(&domain)? {
         let values = operator.values(&key, &slice.shape)?;
         len += values.len();
         small.extend(
-            (values.len() <= SHOWN && !key.ends_with(".bias"))
+            (values.len() <= SHOWN && !key.ends_with(".bias") && !(is_sum && slice.name == Spec::SUM_WEIGHTS))
                 .then(|| (operator.slice_label(&slice.name, &axes), values)),
         );
     }
@@ -289,6 +297,8 @@ pub(super) fn describe(operator: &Model, recorded: &Coefficients) -> Result<Repo
         json["theta"] = len.into();
         return Ok(Report::new(text + &equation, json));
     }
+    let parts = describe_parts(operator)?;
+    text.extend(parts.iter().map(|own| own.text.as_str()));
     for (name, values) in &small {
         let known =
             recorded.get(name).map_or(String::new(), |&value| format!(" (the data records {})", significant(value)));
@@ -304,6 +314,6 @@ pub(super) fn describe(operator: &Model, recorded: &Coefficients) -> Result<Repo
     let coefficients: serde_json::Value = small.into_iter().map(|(name, values)| (name, json!(values))).collect();
     Ok(Report::new(
         text,
-        json!({"system": operator.systems[0].name, "found": operator.frozen, "theta": len, "coefficients": coefficients}),
+        json!({"system": operator.systems[0].name, "found": operator.frozen, "theta": len, "coefficients": coefficients, "parts": parts.map(|own| own.json)}),
     ))
 }

@@ -7,6 +7,7 @@ use std::path::PathBuf;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::adapt::{REFINE_RATE, Wishes};
 use super::equation::is_equation;
 use super::{Data, Model, Report, Runtime};
 use super::{describe_steps, stiffness_notice};
@@ -36,6 +37,14 @@ pub struct EvalOptions {
     pub windows: Option<NonZeroUsize>,
     /// Where each step of a rollout gets its θ.
     pub theta: Theta,
+    /// Whether to use the weighted sum of the model's dictionary of operators that best explains each context.
+    pub compose: bool,
+    /// Data to take that dictionary from, in the place of the model's own. It implies `compose`.
+    pub dictionary: Option<Data>,
+    /// As [`DiscoverOptions::refine`](super::DiscoverOptions::refine), for each context.
+    pub refine: usize,
+    /// As [`DiscoverOptions::refine_rate`](super::DiscoverOptions::refine_rate).
+    pub refine_rate: f64,
     /// Where to write a page with curves, rollouts and the discovered operators. It ends in `.html`.
     pub report: Option<PathBuf>,
 }
@@ -49,6 +58,10 @@ impl Default for EvalOptions {
             horizons,
             windows: None,
             theta: Theta::AsSpecified,
+            compose: false,
+            dictionary: None,
+            refine: 0,
+            refine_rate: REFINE_RATE,
             report: None,
         }
     }
@@ -76,6 +89,16 @@ impl Runtime<'_> {
     pub fn evaluate(&self, model: &Model, data: &Data, options: &EvalOptions) -> Result<Evaluated> {
         let EvalOptions { split, theta, .. } = *options;
         options.report.as_deref().map(report::require_html).transpose()?;
+        let wishes = Wishes {
+            compose: options.compose,
+            dictionary: options.dictionary.as_ref(),
+            refine: options.refine,
+            refine_rate: options.refine_rate,
+            changes_theta: matches!(theta, Theta::Rediscovered | Theta::Swapped),
+            out: None,
+        };
+        wishes.checked()?;
+        let given = model;
         let mut page = options.report.as_ref().map(|_| report::of_model(&model.inner, &model.path));
         let (model, sets) = self.open_with(model, data, true)?;
         model.history.iter().for_each(|_| self.note_size(&sets));
@@ -84,7 +107,8 @@ impl Runtime<'_> {
         let mut systems = vec![];
         let mut all = vec![];
         for set in &sets {
-            let matched = self.matched(&model, options.system.as_deref(), set)?;
+            let mut matched = self.matched(&model, options.system.as_deref(), set, 0)?;
+            let model = self.adapting(given, &model, &mut matched, set, &wishes)?;
             let most = options.windows.map(usize::from);
             // An equation is fitted to the frames that a model would train on.
             let division = is_equation(&model, set)?.then(|| Division::choose(set, Some([1, 1]))).transpose()?;
@@ -115,6 +139,7 @@ impl Runtime<'_> {
                 self.notice(format!("the operator was found in frames {first} to {last} of {source} are not held out"));
             }
             let scores = evaluation.score(&horizons, theta, self.progress(evaluation.windows.len()))?;
+            let adapted = self.describe_adapted(&evaluation.predictor.take_adapted());
             if scores.horizons.is_empty() {
                 self.notice("nothing is scored, as the data reaches none of these horizons: see --horizons");
             }
@@ -129,11 +154,13 @@ impl Runtime<'_> {
             let grid = set.description().grid();
             let scored = format!("{} of {}", count(windows.len(), "context"), evaluation.subject());
             let flattered = evaluation.flattered_fields();
-            let recovered = recovered(&evaluation)?;
+            // Those would be of θ as it is discovered, which is not what was scored.
+            let recovered = if evaluation.predictor.adapts() { vec![] } else { recovered(&evaluation)? };
             text.push(format!(
-                "{name} on {}: {scored}\n{}{} to the data's end, at t+{}:\n{}{}",
+                "{name} on {}: {scored}\n{}{}{} to the data's end, at t+{}:\n{}{}",
                 grid.iter().join("x"),
                 describe(&scores, &names, &flattered),
+                adapted.text,
                 count(endurance.rollouts, "rollout"),
                 endurance.frames,
                 table(&Endurance::TITLES, endurance.rows(&names)),
@@ -149,7 +176,7 @@ impl Runtime<'_> {
                 "contexts": contexts(&scores.horizons), "large_mean": flattered, "unseen": evaluation.unseen, "trained_on": evaluation.trained_on,
                 "fields": names.iter().enumerate().map(of_field).collect::<Value>(),
                 "solver": scores.steps, "frames": scores.frames, "diverged": scores.diverged, "coefficients": recovered,
-                "endurance": curves(&endurance, &names),
+                "endurance": curves(&endurance, &names), "adapted": adapted.json,
             });
             about.as_object().into_iter().flatten().for_each(|(key, value)| system[key] = value.clone());
             fitted.iter().for_each(|own| system["fit"] = own.report().json);

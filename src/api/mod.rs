@@ -1,5 +1,6 @@
 //! The public API: each command as one method of [`Runtime`], from options to a result.
 
+mod adapt;
 mod apply;
 mod bench;
 mod compile;
@@ -7,6 +8,7 @@ mod data;
 mod discover;
 mod equation;
 mod eval;
+mod experiment;
 mod export;
 mod inspect;
 mod model;

@@ -32,6 +32,7 @@ pub struct Model {
 
 impl Model {
     /// Reads a model's or an operator's file, the best model in a run's folder, or a spec as [`Spec::load`] does.
+    /// `pretrained` is the model that ships with discoc.
     pub fn load(path: impl AsRef<Path>) -> Result<Model> {
         let path = path.as_ref();
         let is_spec = path.extension().is_some_and(|ending| ending == "disco")
@@ -143,6 +144,9 @@ impl Runtime<'_> {
             let sets = self.open(data, Guide::None)?;
             return Ok((Cow::Owned(of_spec(&model.spec, path, &sets, &mut |text| self.notice(text))?), sets));
         }
+        if model.is_general() {
+            return Ok((Cow::Borrowed(model), self.open(data, Guide::None)?));
+        }
         let mut readings = model.readings();
         readings.iter_mut().filter(|_| !same_frames).for_each(|known| known.options.frames = None);
         let data = if data.array.is_some() { &self.sampled_as(&mut readings, data)? } else { data };
@@ -181,9 +185,9 @@ impl Runtime<'_> {
         )
     }
 
-    /// The model's system for a set. Says what was assumed.
-    pub(super) fn matched(&self, model: &model::Model, system: Option<&str>, set: &Set) -> Result<Match> {
-        let matched = matching::find(model, system, set)?;
+    /// The model's system for a set whose contexts begin at the frame `start` or later. Says what was assumed.
+    pub(super) fn matched(&self, model: &model::Model, system: Option<&str>, set: &Set, start: usize) -> Result<Match> {
+        let matched = matching::find_from(model, system, set, start)?;
         self.notices(&matched.notices);
         let data = &set.files[0];
         let lacking = match &model.frozen {

@@ -7,6 +7,7 @@ use rand::SeedableRng;
 use rand::rngs::ChaCha8Rng;
 use serde_json::json;
 
+use super::adapt::{REFINE_RATE, Wishes};
 use super::{Data, Event, Model, Report, Runtime};
 use super::{describe_steps, stiffness_notice};
 use crate::base::tensors::Tensor;
@@ -36,6 +37,14 @@ pub struct PredictOptions {
     pub discover_once: bool,
     /// Whether to discover θ again for each frame, even if the spec would keep it.
     pub rediscover: bool,
+    /// Whether to use the weighted sum of the model's dictionary of operators that best explains each context.
+    pub compose: bool,
+    /// Data to take that dictionary from, in the place of the model's own. It implies `compose`.
+    pub dictionary: Option<Data>,
+    /// As [`DiscoverOptions::refine`](super::DiscoverOptions::refine), for each context.
+    pub refine: usize,
+    /// As [`DiscoverOptions::refine_rate`](super::DiscoverOptions::refine_rate).
+    pub refine_rate: f64,
     /// For a fitted equation: with 2 or more, so many θ are drawn from the fit, and each field has its mean over their
     /// rollouts and, as `NAME_deviation`, their deviation.
     pub samples: usize,
@@ -55,6 +64,10 @@ impl PredictOptions {
             time_step: None,
             discover_once: false,
             rediscover: false,
+            compose: false,
+            dictionary: None,
+            refine: 0,
+            refine_rate: REFINE_RATE,
             samples: 0,
             seed: 0,
             out: None,
@@ -92,6 +105,15 @@ impl Runtime<'_> {
         if options.samples == 1 || options.samples > MAX_SAMPLES {
             return Err(Error::Invalid(format!("a deviation is taken over 2 to {} samples", grouped(MAX_SAMPLES))));
         }
+        let wishes = Wishes {
+            compose: options.compose,
+            dictionary: options.dictionary.as_ref(),
+            refine: options.refine,
+            refine_rate: options.refine_rate,
+            changes_theta: options.rediscover,
+            out: options.out.as_deref(),
+        };
+        wishes.checked()?;
         let given = model;
         let (model, sets) = self.open_with(given, data, false)?;
         let mut set = corpus::only_set(sets)?;
@@ -101,7 +123,8 @@ impl Runtime<'_> {
         let mut random = ChaCha8Rng::seed_from_u64(options.seed);
         let members: Vec<_> = (0..options.samples).map(|_| model.drawn(&mut random)).try_collect()?;
         focus(&model, &mut set, start, None)?;
-        let matched = self.matched(&model, options.system.as_deref(), &set)?;
+        let mut matched = self.matched(&model, options.system.as_deref(), &set, start)?;
+        let model = self.adapting(given, &model, &mut matched, &set, &wishes)?;
         let trajectories = set.trajectories().count();
         let request = Request {
             device: &self.device,
@@ -124,6 +147,7 @@ impl Runtime<'_> {
             verdict,
             excursions,
             solver: settings,
+            adapted,
         } = forecast(&model, &matched, &set, &request, self.progress(trajectories * steps))?;
 
         unscored.inspect(|fault| self.notice(format!("t+{} and later are not scored: {fault}", errors.len() + 1)));
@@ -153,6 +177,8 @@ impl Runtime<'_> {
         let done = out.map_or(format!("predicted {amount}"), |out| format!("wrote {amount} to {}", out.display()));
         let mut text =
             format!("{done}, from frame {first_frame}\nsystem: {}\n{}", matched.system, describe_steps(solver));
+        let adapted = self.describe_adapted(&adapted);
+        text += &adapted.text;
         if let Some(fitted) = &fitted {
             text.insert_str(0, &fitted.report().text);
             if !errors.is_empty() {
@@ -177,7 +203,7 @@ impl Runtime<'_> {
         let mut json = json!({
             "system": matched.system.name, "trajectories": trajectories, "first_frame": first_frame, "frames": steps,
             "solver": solver, "nrmse": nrmse, "vrmse": vrmse, "persistence": persistence,
-            "blow_ups": blow_ups, "excursions": excursions,
+            "blow_ups": blow_ups, "excursions": excursions, "adapted": adapted.json,
         });
         fitted.inspect(|own| json["fit"] = own.report().json);
         let axes = set.description().axes.iter().map(|axis| axis.name.clone()).collect();

@@ -85,6 +85,8 @@ pub struct Domain {
     pub(crate) conditions: Vec<[Condition; 2]>,
     /// Whether some cells lie outside the domain.
     pub(crate) is_masked: bool,
+    /// Whether its weights must serve any system of its shape.
+    pub(crate) is_general: bool,
     /// Fields that change in time, but are given and not predicted.
     pub(crate) inputs: usize,
     /// The bits of a [`Variation`]: its pace, and then its detail.
@@ -127,6 +129,7 @@ impl Domain {
             steps,
             conditions: vec![Default::default(); rank],
             is_masked: false,
+            is_general: false,
             inputs: 0,
             variation: [0.1].into_iter().chain(vec![1.0; rank]).map(f64::to_bits).collect(),
         })

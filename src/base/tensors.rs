@@ -68,9 +68,9 @@ pub fn write<'a>(
 }
 
 /// An open safetensors file. Tensors are read one at a time, so a model is never in memory twice.
-pub struct Reader<'a> {
+pub struct Reader<'a, R = File> {
     path: &'a Path,
-    file: File,
+    file: R,
     header: Metadata,
     data_start: u64,
 }
@@ -78,8 +78,14 @@ pub struct Reader<'a> {
 impl<'a> Reader<'a> {
     /// `kind` is what the file should be, for the message if it is not.
     pub fn open(path: &'a Path, kind: &str) -> Result<Reader<'a>> {
-        let mut file = File::open(path).at(path)?;
-        let size = file.metadata().at(path)?.len();
+        Reader::new(path, File::open(path).at(path)?, kind)
+    }
+}
+
+impl<'a, R: Read + Seek> Reader<'a, R> {
+    /// `path` is what messages call it.
+    pub fn new(path: &'a Path, mut file: R, kind: &str) -> Result<Self> {
+        let size = file.seek(SeekFrom::End(0)).and_then(|size| file.rewind().map(|()| size)).at(path)?;
         let mut length = [0; 8];
         let wrong = |why: String| Error::file(path, format!("this is not {kind}: {why}"));
         let length = file.read_exact(&mut length).map_or(u64::MAX, |()| u64::from_le_bytes(length));

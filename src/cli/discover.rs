@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::options::{Common, DataArgs, Overwrite};
-use super::settings::{Given, OfSolver, positive};
+use super::options::{Adapt, Common, DataArgs, Overwrite};
+use super::settings::{Given, OfSolver};
 use crate::{DiscoverOptions, Report, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A model, or a spec that has no weights to learn
+    /// A model, `pretrained`, or a spec that has no weights to learn
     model: PathBuf,
     /// Which of the model's systems the data is [default: the one whose fields it has]
     #[arg(long, value_name = "NAME")]
@@ -19,12 +19,6 @@ pub struct Args {
     /// The context's first frame, counted from 0
     #[arg(long, default_value_t = 0, value_name = "FRAME")]
     start: usize,
-    /// Fit θ to the context for so many steps, and keep it if it does better on the last pair of frames, which is held out
-    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
-    refine: u32,
-    /// Where θ has over 64 values: the first steps' size, as a share of each slice
-    #[arg(long, default_value_t = 0.01, value_name = "RATE", value_parser = positive, requires = "refine")]
-    refine_rate: f64,
     /// The file for the operator
     #[arg(long, value_name = "OPERATOR")]
     out: PathBuf,
@@ -39,18 +33,22 @@ pub struct Args {
     #[command(flatten)]
     data: DataArgs,
     #[command(flatten)]
+    adapt: Adapt,
+    #[command(flatten)]
     solver: Given<OfSolver>,
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    let Args { system, trajectory, start, refine_rate, .. } = args;
+    let Args { system, trajectory, start, .. } = args;
     let runtime = common.runtime_on_device()?.overwriting(args.overwrite.is_given);
     let options = DiscoverOptions {
         system,
         trajectory,
         start,
-        refine: args.refine as usize,
-        refine_rate,
+        compose: args.adapt.compose,
+        dictionary: args.adapt.dictionary(&args.data)?,
+        refine: args.adapt.refine as usize,
+        refine_rate: args.adapt.refine_rate,
         out: Some(args.out),
         spec_out: args.spec_out,
         report: args.report,

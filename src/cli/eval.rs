@@ -3,13 +3,13 @@
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
-use super::options::{Common, DataArgs, Horizons, Overwrite};
+use super::options::{Adapt, Common, DataArgs, Horizons, Overwrite};
 use super::settings::{Given, OfSolver, word};
 use crate::{EvalOptions, Report, Result, Subset, Theta};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A model, a discovered operator, or a spec that has no weights to learn
+    /// A model, `pretrained`, a discovered operator, or a spec that has no weights to learn
     model: PathBuf,
     /// Which trajectories to score: `test` has those that the model never saw too, and `all` those that it trained on
     #[arg(long, value_parser = word::<Subset>(), default_value = "test")]
@@ -39,6 +39,8 @@ pub struct Args {
     #[command(flatten)]
     data: DataArgs,
     #[command(flatten)]
+    adapt: Adapt,
+    #[command(flatten)]
     solver: Given<OfSolver>,
 }
 
@@ -51,7 +53,18 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         _ => Theta::AsSpecified,
     };
     let runtime = common.runtime_on_device()?.overwriting(args.overwrite.is_given);
-    let options = EvalOptions { split, system, horizons: args.horizons.horizons, windows, theta, report };
+    let options = EvalOptions {
+        split,
+        system,
+        horizons: args.horizons.horizons,
+        windows,
+        theta,
+        compose: args.adapt.compose,
+        dictionary: args.adapt.dictionary(&args.data)?,
+        refine: args.adapt.refine as usize,
+        refine_rate: args.adapt.refine_rate,
+        report,
+    };
     let model = args.solver.on(runtime.load_model(args.model, &common.settings)?)?;
     Ok(runtime.evaluate(&model, &args.data.data()?, &options)?.report)
 }

@@ -7,6 +7,7 @@ mod compile;
 mod convert;
 mod discover;
 mod eval;
+mod experiment;
 mod export;
 mod fmt;
 mod import;
@@ -62,6 +63,8 @@ enum Command {
     Eval(eval::Args),
     /// Train a spec with several values of its parameters or settings, and compare the results
     Sweep(Box<sweep::Args>),
+    /// Train stages of runs that build on each other, and compare them in one report
+    Experiment(experiment::Args),
     /// Predict the frames that follow a context
     Predict(predict::Args),
     /// Save the operator that a model finds in one trajectory
@@ -116,6 +119,7 @@ fn run(command: Command, common: &Common) -> Result<Printout> {
         Command::Convert(args) => convert::run(args, common)?,
         Command::Eval(args) => eval::run(args, common)?,
         Command::Sweep(args) => sweep::run(*args, common)?,
+        Command::Experiment(args) => experiment::run(args, common)?,
         Command::Predict(args) => predict::run(args, common)?,
         Command::Discover(args) => discover::run(args, common)?,
         Command::Export(args) => export::run(args, common)?,

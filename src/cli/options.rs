@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use super::settings::{Given, OfReading};
+use super::settings::{Given, OfReading, positive};
 use super::terminal::Terminal;
 use crate::{Data, Device, Domain, Error, EvalOptions, Grid, Result, Runtime};
 
@@ -86,7 +86,8 @@ impl Common {
 
 #[derive(clap::Args)]
 pub struct DataArgs {
-    /// Files or folders of trajectories: HDF5, NetCDF, .mat, .npy, .npz or .pt
+    /// Files or folders of trajectories: HDF5, NetCDF, .mat, .npy, .npz or .pt. Or a simulator,
+    /// such as simulate:burgers or simulate:euler,grid=64x64,gamma=1.4
     #[arg(required = true, value_name = "DATA")]
     paths: Vec<PathBuf>,
     #[command(flatten)]
@@ -96,6 +97,33 @@ pub struct DataArgs {
 impl DataArgs {
     pub fn data(&self) -> Result<Data> {
         self.reading.of(&self.paths)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Adapting the operator")]
+pub struct Adapt {
+    /// Use the weighted sum of the operators that the model met in training that best explains the context
+    #[arg(long)]
+    pub compose: bool,
+    /// Compose from the operators that the model finds in this data, and not from its own. Repeat it for more files
+    #[arg(long, value_name = "DATA")]
+    dictionary: Vec<PathBuf>,
+    /// Fit θ to the context for so many steps, and keep it if it does better on the last pair of frames, which is held out
+    #[arg(long, default_value_t = 0, value_name = "N", value_parser = clap::value_parser!(u32).range(..=1_000_000))]
+    pub refine: u32,
+    /// Where θ has over 64 values: the first steps' size, as a share of each slice
+    #[arg(long, default_value_t = 0.01, value_name = "RATE", value_parser = positive, requires = "refine")]
+    pub refine_rate: f64,
+}
+
+impl Adapt {
+    /// It is read as `data` is, but whole.
+    pub fn dictionary(&self, data: &DataArgs) -> Result<Option<Data>> {
+        let options = data.reading.0.iter().filter(|(name, _)| !["trajectories", "skip", "frames"].contains(&&**name));
+        let read =
+            || options.clone().try_fold(Data::files(&self.dictionary), |data, (name, value)| data.set(name, value));
+        (!self.dictionary.is_empty()).then(read).transpose()
     }
 }
 

@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use super::options::{Common, DataArgs, Overwrite};
+use super::options::{Adapt, Common, DataArgs, Overwrite};
 use super::settings::{Given, OfSolver, positive};
 use crate::{PredictOptions, Report, Result};
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// A model, a discovered operator, or a spec that has no weights to learn
+    /// A model, `pretrained`, a discovered operator, or a spec that has no weights to learn
     model: PathBuf,
     /// Which of the model's systems the data is [default: the one whose fields it has]
     #[arg(long, value_name = "NAME")]
@@ -42,6 +42,8 @@ pub struct Args {
     #[command(flatten)]
     data: DataArgs,
     #[command(flatten)]
+    adapt: Adapt,
+    #[command(flatten)]
     solver: Given<OfSolver>,
 }
 
@@ -55,6 +57,10 @@ pub fn run(args: Args, common: &Common) -> Result<Report> {
         time_step,
         discover_once,
         rediscover,
+        compose: args.adapt.compose,
+        dictionary: args.adapt.dictionary(&args.data)?,
+        refine: args.adapt.refine as usize,
+        refine_rate: args.adapt.refine_rate,
         samples: args.samples.unwrap_or(0) as usize,
         seed: args.seed,
         out: Some(args.out),

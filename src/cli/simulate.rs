@@ -13,7 +13,8 @@ use crate::{Grid, Report, Result, SimulateOptions};
 )]
 pub struct Args {
     /// advection-diffusion, burgers, diffusion-reaction, gray-scott, shallow-water, incompressible,
-    /// kolmogorov, kuramoto-sivashinsky, kdv, wave, heated-plate or heated-channel
+    /// kolmogorov, euler, kuramoto-sivashinsky, kdv, wave, heated-plate or heated-channel; or random-1, random-2 or
+    /// random-3 for random equations with so many fields, each also with -walls after it
     name: String,
     /// Cells along each axis, such as 64x64 [default: the equation's own]
     #[arg(long)]

@@ -16,7 +16,7 @@ pub struct Args {
     /// The folder for the best and the latest model, and the metrics
     #[arg(long, value_name = "MODEL")]
     out: PathBuf,
-    /// Start from this model's weights
+    /// Start from this model's weights, such as those of `pretrained`
     #[arg(long, value_name = "MODEL")]
     from: Option<PathBuf>,
     /// Continue the run in --out

@@ -201,6 +201,8 @@ settings! {
     adjoint: Adjoint = Adjoint::Discrete, word;
     /// Whether to compute the hypernetwork's layers twice, to save memory: `true`, `false` or `auto`
     recompute: Recompute = Recompute::Auto, word;
+    /// Whether each system stands for all with its rank, number of fields and kind of boundary: `true` or `false`
+    general: Option<bool> = None, |text: &str| text.parse().map(Some).or(Err("`true` or `false`"));
     /// The most windows of each system that a score is taken on
     windows: usize = 128, |text| whole(text, 1 << 24);
 }

@@ -124,8 +124,11 @@ fn open_file(path: &Path, own: &Reading, guide: Guide, handles: &Arc<Handles>) -
 
 /// `first` is the number of its first trajectory among all files. `typed` is what the user gave.
 fn choose(source: Source, reading: Reading, typed: &Reading, first: usize, guide: Guide) -> Result<Dataset> {
-    let reading = ReadingRecord::complete(guide.lenders(), reading, &source);
+    let mut reading = ReadingRecord::complete(guide.lenders(), reading, &source);
     let inherited = reading.flags().into_iter().filter(|flag| !typed.flags().contains(flag)).join(" ");
+    if source.files[0].simulator().is_some() && reading.inputs.is_empty() {
+        reading.inputs = source.description.input_fields();
+    }
     let stated = &source.description;
     let is_overruled =
         typed.boundary.is_empty() && reading.asks_for_sides() && stated.axes.iter().all(|axis| axis.boundary.is_some());
@@ -147,7 +150,7 @@ fn add(sets: &mut Vec<Set>, mut file: Dataset) {
         let is_sibling = |other: &&Dataset| {
             other.path().parent() == file.path().parent() && other.description().has_name_of(file.description())
         };
-        let sibling = sets.iter().map(|set| &set.files[0]).find(is_sibling);
+        let sibling = sets.iter().map(|set| &set.files[0]).find(is_sibling).filter(|_| file.simulator().is_none());
         file.notices.extend(sibling.map(|other| disagreement(&file, other)));
         // These read whole frames, so a set's first file stands for all.
         file.notices.extend(file.unknown_boundaries());

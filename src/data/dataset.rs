@@ -12,6 +12,7 @@ use super::layouts::Layout;
 use super::mask::Masks;
 use super::missing::Marked;
 use super::resample::Resampling;
+use super::simulate::Simulator;
 use super::source::{Source, blocks};
 use super::storage::array::{Steps, Window};
 use super::{Coefficients, Description, Guide, Reading, channels, timeline};
@@ -148,6 +149,11 @@ impl Dataset {
         self.source.files[0].contents.layout.name()
     }
 
+    /// If that is what it is, it also has the trajectories that [`Simulator::fresh`] names.
+    pub fn simulator(&self) -> Option<&Simulator> {
+        self.source.files[0].simulator()
+    }
+
     pub fn description(&self) -> &Description {
         &self.description
     }
@@ -212,7 +218,7 @@ impl Dataset {
 
     /// Whether the layout says which fields are components of vectors.
     pub fn knows_vectors(&self) -> bool {
-        matches!(self.source.files[0].contents.layout, Layout::Well | Layout::PdeBench)
+        matches!(self.source.files[0].contents.layout, Layout::Well | Layout::PdeBench | Layout::Simulated)
     }
 
     /// The mean over the chosen frames of the first trajectory, if there are times.

@@ -8,6 +8,7 @@ use itertools::{Itertools, izip};
 use sha2::{Digest, Sha256};
 
 use super::layouts::{self, Contents, Line, Wanted};
+use super::simulate::Simulator;
 use super::storage::array::{Role, Window};
 use super::storage::h5;
 use super::storage::handles::Handles;
@@ -94,6 +95,13 @@ impl DataFile {
         &self.contents.description
     }
 
+    pub fn simulator(&self) -> Option<&Simulator> {
+        match &self.contents.arrays.first()?.values.storage {
+            Storage::Simulated(simulator) => Some(simulator),
+            _ => None,
+        }
+    }
+
     pub fn location(&self, trajectory: usize) -> Location<'_> {
         let group = self.contents.groups.get(trajectory).map_or("", String::as_str);
         Location { handles: &self.handles, path: &self.path, group }
@@ -111,7 +119,7 @@ impl DataFile {
                 );
             }
         }
-        if self.handles.array.is_some() {
+        if self.handles.array.is_some() || self.simulator().is_some() {
             return Ok(());
         }
         let size = self.path.metadata()?.len();
@@ -140,7 +148,7 @@ impl DataFile {
         self.handles.array.is_none()
             && self.contents.arrays.iter().all(|array| match &array.values.storage {
                 Storage::Hdf5 { name, .. } => self.lies_elsewhere(name).is_ok_and(|elsewhere| !elsewhere),
-                Storage::Raw(_) => true,
+                Storage::Raw(_) | Storage::Simulated(_) => true,
             })
     }
 
@@ -168,6 +176,7 @@ impl DataFile {
         let samples = [0, 1, 2].map(|half| self.sample((trajectories - 1) * half / 2, (frames - 1) * half / 2));
         let mut hash = Sha256::new_with_prefix(format!("{trajectories} {frames} {grid:?}"));
         samples.iter().for_each(|sample| hash.update(bytemuck::cast_slice(sample)));
+        self.simulator().inspect(|simulator| hash.update(simulator.reuse.to_le_bytes()));
         self.fingerprint = crate::base::text::hex(&hash.finalize()[..16]);
         let all_cells = grid.iter().map(|&len| 0..len).collect_vec();
         let is_blank =
@@ -199,6 +208,9 @@ impl DataFile {
     }
 
     pub fn coefficients(&self, trajectory: usize) -> Result<Coefficients> {
+        if let Some(simulator) = self.simulator() {
+            return Ok(simulator.simulation.coefficients(trajectory));
+        }
         let at = self.location(trajectory);
         let mut found =
             self.contents.attributes.clone().map_or_else(|| coefficients::in_groups(at), Ok).at(&self.path)?;

@@ -43,7 +43,7 @@ impl Period {
 }
 
 /// Frames to predict, with no gap among them.
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 pub struct Segment {
     pub trajectory: Trajectory,
     pub frames: Range<usize>,

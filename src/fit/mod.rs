@@ -1,6 +1,9 @@
-//! Fits θ to frames: an equation from nothing, or a discovered operator from where it is. docs/equations.md has the method.
+//! Fits θ to frames: an equation from nothing, a sum of known operators, or a discovered operator from where it is.
+//! docs/equations.md has the method.
 
+mod adapter;
 mod basis;
+mod compose;
 mod discovery;
 mod guess;
 mod newton;
@@ -17,6 +20,6 @@ mod tests;
 mod trial;
 mod weak;
 
+pub use adapter::attach_adapter;
 pub use discovery::{Discovery, HeldBack, Rival, STAGES, discover};
 pub use recording::Run;
-pub use refine::refine;

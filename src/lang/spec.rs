@@ -1,6 +1,7 @@
 //! A parsed spec and the values given to its parameters.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::num::NonZeroU8;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -54,6 +55,8 @@ pub struct Spec {
     pub(crate) solver: Choices,
     /// The candidate terms that a fit has kept. Without it, all are there.
     pub(super) selection: Option<Arc<BTreeSet<String>>>,
+    /// Unless it is 0, the operator is a weighted sum of so many copies of the written one, each with its own θ.
+    pub(super) parts: usize,
 }
 
 #[derive(Debug)]
@@ -71,6 +74,8 @@ pub struct StoredSpec {
     solver: Choices,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     terms: Option<BTreeSet<String>>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    parts: Option<NonZeroU8>,
 }
 
 impl Spec {
@@ -142,6 +147,7 @@ impl Spec {
             is_training: false,
             solver: Choices::default(),
             selection: None,
+            parts: 0,
         })
     }
 
@@ -208,6 +214,13 @@ impl Spec {
     pub(crate) fn frozen(&self) -> Spec {
         Spec { is_frozen: true, ..self.clone() }
     }
+
+    /// Its θ is that of each part in turn, and then the slice [`Spec::SUM_WEIGHTS`].
+    pub(crate) fn sum_of(&self, parts: usize) -> Spec {
+        Spec { parts, ..self.clone() }
+    }
+
+    pub(crate) const SUM_WEIGHTS: &str = "weights";
 
     pub(crate) fn in_training(&self) -> Spec {
         Spec { is_training: true, ..self.clone() }
@@ -313,7 +326,13 @@ impl Spec {
 
     pub(crate) fn to_stored(&self) -> StoredSpec {
         let terms = self.selection.as_deref().cloned();
-        StoredSpec { files: self.modules.files_to_keep(), parameters: self.given(), solver: self.solver.clone(), terms }
+        StoredSpec {
+            files: self.modules.files_to_keep(),
+            parameters: self.given(),
+            solver: self.solver.clone(),
+            terms,
+            parts: NonZeroU8::new(self.parts as u8),
+        }
     }
 
     pub(crate) fn from_stored(stored: &StoredSpec) -> Result<Spec> {
@@ -323,7 +342,9 @@ impl Spec {
             file.cloned().ok_or_else(|| "the model does not hold this file".to_owned())
         };
         let selection = stored.terms.clone().map(Arc::new);
-        let spec = Spec { solver: stored.solver.clone(), selection, ..Spec::new(root.clone(), &find, &stored.files)? };
+        let parts = stored.parts.map_or(0, |parts| parts.get().into());
+        let spec =
+            Spec { solver: stored.solver.clone(), selection, parts, ..Spec::new(root.clone(), &find, &stored.files)? };
         stored.parameters.iter().try_fold(spec, |spec, (name, value)| spec.set(name, value))
     }
 }

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use super::adaptation::{Adapted, Entry, PARTS};
 use super::{Context, Model, Part, Predictor, System};
 use crate::backend::control::{Interval, SLACK};
 use crate::base::domain::Domain;
@@ -39,6 +40,9 @@ pub struct Frozen {
     pub trajectory: usize,
     /// The first and the last of the context, as the file counts them.
     pub frames: [usize; 2],
+    /// If it is a sum, where each of its parts came from.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub parts: Vec<Entry>,
 }
 
 const AXIS_LETTERS: [&str; 3] = ["x", "y", "z"];
@@ -64,8 +68,14 @@ pub fn intervals(start: f64, length: f64) -> impl Iterator<Item = Interval> {
 }
 
 impl Model {
-    /// The operator that this model discovers in `context`.
-    pub fn discover(&self, predictor: &Predictor, system: &System, context: &Context, origin: Frozen) -> Result<Model> {
+    /// The operator that this model discovers in `context`, and what came of adapting it.
+    pub fn discover(
+        &self,
+        predictor: &Predictor,
+        system: &System,
+        context: &Context,
+        mut origin: Frozen,
+    ) -> Result<(Model, Option<Adapted>)> {
         if self.frozen.is_some() {
             return Err(Error::Invalid(
                 "this is a discovered operator already: give the model that it came from".into(),
@@ -74,16 +84,29 @@ impl Model {
         self.spec.operator(&predictor.domain)?;
         let mut rollout = predictor.rollout(self)?;
         let units: Vec<Units> = rollout.discover(std::slice::from_ref(context))?.concat();
-        let mut system = System { statistics: units, clock: None, ..system.clone() };
+        let mut theta = predictor.adapt(context, &units, &rollout.thetas()?)?;
+        let adapted = predictor.take_adapted().pop();
+        if let Some(composition) = adapted.as_ref().and_then(|own| own.composition.as_ref()) {
+            let parts = composition.entries.len();
+            if parts == 0 {
+                let cause = "no sum of the dictionary's operators explains this context better than standing still";
+                return Err(Error::Invalid(format!("{cause}: leave out --compose, or give --dictionary other data")));
+            }
+            theta.truncate(PARTS * predictor.theta_len + parts);
+            theta.drain(parts * predictor.theta_len..PARTS * predictor.theta_len);
+            origin.parts = composition.entries.iter().map(|&entry| system.dictionary[entry].clone()).collect();
+        }
+        let spec = self.spec.frozen().sum_of(origin.parts.len());
+        let mut system = System { statistics: units, clock: None, dictionary: vec![], ..system.clone() };
         system.constants.iter_mut().zip(&predictor.scaler.constants).for_each(|(own, units)| own.scale = units.scale);
         system.inputs.iter_mut().zip(&predictor.scaler.inputs).for_each(|(own, units)| own.scale = units.scale);
-        let mut operator = Model { frozen: Some(origin), ..Model::untrained(self.spec.frozen(), vec![system]) };
+        let mut operator = Model { frozen: Some(origin), ..Model::untrained(spec, vec![system]) };
         let learned =
             predictor.declared[Part::Operator].iter().map(|(key, _)| (key.clone(), self.weights[key].clone()));
         operator.weights.extend(learned);
         operator.keep_surroundings(&predictor.domain, context);
-        operator.set_theta(&rollout.thetas()?)?;
-        Ok(operator)
+        operator.set_theta(&theta)?;
+        Ok((operator, adapted))
     }
 
     /// Stores the constant fields and the mask of the context that it was found in.

@@ -1,5 +1,6 @@
 //! The three networks joined into a model: its weights, its file, and its predictions. Knows no data layouts.
 
+pub mod adaptation;
 pub mod backprop;
 pub mod compiled;
 mod context;
@@ -31,12 +32,13 @@ pub use provenance::History;
 pub use rollout::Rollout;
 pub use scaling::Scaler;
 pub use session::Leg;
-pub use store::{BEST, LATEST};
+pub use store::{BEST, LATEST, PRETRAINED};
 pub use system::{Clock, Constant, Field, System};
 
 use crate::base::tensors::{Tensor, Tensors};
 use crate::lang::{Part, Spec};
 use crate::{Error, Result};
+use adaptation::{Adaptation, DICTIONARY};
 use provenance::ReadingRecord;
 
 /// All that a prediction needs.
@@ -50,11 +52,13 @@ pub struct Model {
     pub history: Option<History>,
     /// Set if this is a discovered operator, with one system and no hypernetwork.
     pub frozen: Option<Frozen>,
+    /// What a command has asked for. It is not stored.
+    pub adaptation: Adaptation,
 }
 
 impl Model {
     pub fn untrained(spec: Spec, systems: Vec<System>) -> Model {
-        Model { spec, systems, weights: Tensors::new(), history: None, frozen: None }
+        Model { spec, systems, weights: Tensors::new(), history: None, frozen: None, adaptation: Adaptation::default() }
     }
 
     /// Each file that it was trained on.
@@ -65,6 +69,16 @@ impl Model {
     /// Each way that its data was read.
     pub fn readings(&self) -> Vec<ReadingRecord> {
         self.systems.iter().flat_map(|system| system.readings.clone()).collect()
+    }
+
+    pub fn is_general(&self) -> bool {
+        self.systems.iter().any(|system| system.is_general)
+    }
+
+    /// Their θ suit only the weights that they were found with.
+    pub fn forget_dictionaries(&mut self) {
+        self.systems.iter_mut().for_each(|system| system.dictionary.clear());
+        self.weights.retain(|key, _| !key.starts_with(DICTIONARY));
     }
 
     /// Gives initial values to each weight that `predictor` needs and the model lacks.

@@ -1,16 +1,19 @@
 //! A spec compiled for one system and grid: context to θ to next frame, in physical units.
 
+use std::sync::{Mutex, PoisonError};
+
 use itertools::Itertools;
 
+use super::adaptation::{Adapted, Adapter};
 use super::session::{Engine, engine};
-use super::{Clock, Constant, Model, Rollout, Scaler, System};
+use super::{Clock, Constant, Context, Model, Rollout, Scaler, System};
 use crate::backend::Device;
 use crate::base::domain::Domain;
 use crate::base::values::Units;
 use crate::config::scaling::Per;
 use crate::config::solver::Settings;
 use crate::graph::weights::Weight;
-use crate::lang::{Architecture, Network, PerPart, Spec, ThetaSource};
+use crate::lang::{Architecture, Network, Part, PerPart, Spec, ThetaSource};
 use crate::{Error, Result};
 
 pub struct Predictor {
@@ -27,6 +30,14 @@ pub struct Predictor {
     /// Each part's weights, with their keys in a model.
     pub declared: PerPart<Vec<(String, Weight)>>,
     engine: Box<dyn Engine>,
+    adapting: Option<Adapting>,
+}
+
+struct Adapting {
+    adapter: Box<dyn Adapter>,
+    /// That of a sum of operators.
+    engine: Option<Box<dyn Engine>>,
+    log: Mutex<Vec<Adapted>>,
 }
 
 impl Predictor {
@@ -51,8 +62,13 @@ impl Predictor {
             Per::None => Units::PHYSICAL,
             _ => Units { offset: 0.0, scale: own.scale },
         };
+        let mut rule = networks.settings.scaling;
+        // A system that borrows its weights has no data set of its own.
+        if rule.per == Per::Dataset && system.lender.is_some() {
+            rule.per = Per::Sample;
+        }
         let scaler = Scaler {
-            rule: networks.settings.scaling,
+            rule,
             has_one_scale: architecture.is_direct() || architecture.code().is_some() || has_hidden_fields,
             fields: domain.fields,
             cells: domain.cells(),
@@ -75,6 +91,7 @@ impl Predictor {
             solver: networks.settings.solver,
             engine: engine(device, spec, &domain, networks)?,
             clock: None,
+            adapting: None,
             domain,
             scaler,
             architecture,
@@ -95,7 +112,37 @@ impl Predictor {
     /// Puts a model's weights on the device.
     pub fn rollout<'a>(&'a self, model: &'a Model) -> Result<Rollout<'a>> {
         let theta = if model.frozen.is_some() { model.theta(&self.domain)? } else { vec![] };
-        Ok(Rollout::new(self, self.engine.session(self.weights_of(model)?, theta)?, model.frozen.is_some()))
+        let weights = self.weights_of(model)?;
+        let mut of_operator = PerPart::default();
+        of_operator[Part::Operator] = weights[Part::Operator].clone();
+        let summing = self.adapting.as_ref().and_then(|own| own.engine.as_ref());
+        let summing = summing.map(|engine| engine.session(of_operator, vec![])).transpose()?;
+        Ok(Rollout::new(self, self.engine.session(weights, theta)?, summing, model.frozen.is_some()))
+    }
+
+    /// Has each rollout keep the operator that `adapter` makes of its first context, which `sum` runs if it is composed.
+    pub fn adapt_with(&mut self, device: &Device, adapter: Box<dyn Adapter>, sum: Option<&Spec>) -> Result<()> {
+        let engine = sum.map(|spec| engine(device, spec, &self.domain, spec.networks(&self.domain)?)).transpose()?;
+        self.adapting = Some(Adapting { adapter, engine, log: Mutex::default() });
+        Ok(())
+    }
+
+    pub fn adapts(&self) -> bool {
+        self.adapting.is_some()
+    }
+
+    /// See [`Adapter::adapt`].
+    pub fn adapt(&self, context: &Context, units: &[Units], theta: &[f32]) -> Result<Vec<f32>> {
+        let Some(Adapting { adapter, log, .. }) = &self.adapting else { return Ok(theta.into()) };
+        let (theta, adapted) = adapter.adapt(context, units, theta)?;
+        log.lock().unwrap_or_else(PoisonError::into_inner).push(adapted);
+        Ok(theta)
+    }
+
+    /// What came of each context that was adapted since this was last called.
+    pub fn take_adapted(&self) -> Vec<Adapted> {
+        let take = |own: &Adapting| std::mem::take(&mut *own.log.lock().unwrap_or_else(PoisonError::into_inner));
+        self.adapting.iter().flat_map(take).collect()
     }
 
     /// How many samples to roll out together.

@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use super::frozen::intervals;
 use super::session::{Leg, Session};
 use super::{Context, Predictor, Upcoming};
-use crate::base::values::{Units, convert, is_finite};
+use crate::base::values::{Units, convert, equal_parts, is_finite};
 use crate::solver::{Interval, Outcome, Steps};
 use crate::{Error, Result};
 
@@ -15,6 +15,8 @@ const MAX_FRAMES_PER_STEP: f64 = 10_000.0;
 pub struct Rollout<'a> {
     predictor: &'a Predictor,
     session: Box<dyn Session + 'a>,
+    /// It advances the states in the place of `session`, if operators are composed.
+    summing: Option<Box<dyn Session + 'a>>,
     /// Whether the model is a discovered operator.
     is_frozen: bool,
     contexts: Vec<Context>,
@@ -29,10 +31,16 @@ pub struct Rollout<'a> {
 }
 
 impl<'a> Rollout<'a> {
-    pub(super) fn new(predictor: &'a Predictor, session: Box<dyn Session + 'a>, is_frozen: bool) -> Rollout<'a> {
+    pub(super) fn new(
+        predictor: &'a Predictor,
+        session: Box<dyn Session + 'a>,
+        summing: Option<Box<dyn Session + 'a>>,
+        is_frozen: bool,
+    ) -> Rollout<'a> {
         Rollout {
             predictor,
             session,
+            summing,
             is_frozen,
             contexts: vec![],
             units: vec![],
@@ -47,7 +55,8 @@ impl<'a> Rollout<'a> {
         self.elapsed = vec![0.0; contexts.len()];
         self.contexts = contexts;
         self.units.clear();
-        self.rediscover = rediscover.unwrap_or(self.predictor.solver.rediscover) && !self.is_frozen;
+        self.rediscover =
+            rediscover.unwrap_or(self.predictor.solver.rediscover) && !self.is_frozen && !self.predictor.adapts();
         self.states = None;
     }
 
@@ -120,6 +129,13 @@ impl<'a> Rollout<'a> {
         if self.rediscover || self.units.is_empty() {
             self.session.discover(&standard)?;
             self.units = units;
+            if self.predictor.adapts() {
+                let discovered = self.session.thetas()?;
+                let each = izip!(&self.contexts, &self.units, equal_parts(&discovered, standard.len()));
+                let thetas: Vec<_> =
+                    each.map(|(context, units, theta)| self.predictor.adapt(context, units, theta)).try_collect()?;
+                self.summing.as_mut().unwrap_or(&mut self.session).assume(&standard, &thetas)?;
+            }
         }
         let scaler = &self.predictor.scaler;
         let last_frames = izip!(&self.contexts, &self.units)
@@ -160,9 +176,11 @@ impl<'a> Rollout<'a> {
             // A sample that has arrived stands still while the others go on.
             let rest = || Leg { interval: Interval { start: 0.0, end: 0.0 }, forcing: vec![0.0; forcing_len] };
             let round = legs.iter_mut().map(|own| own.next().unwrap_or_else(rest)).collect_vec();
-            for (total, outcome, is_moving) in
-                izip!(&mut outcomes, self.session.advance(&mut states, &round)?, is_moving)
-            {
+            for (total, outcome, is_moving) in izip!(
+                &mut outcomes,
+                self.summing.as_ref().unwrap_or(&self.session).advance(&mut states, &round)?,
+                is_moving
+            ) {
                 *total = total.and_then(|before| Ok(if is_moving { before + outcome? } else { before }));
             }
         }

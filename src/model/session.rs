@@ -27,6 +27,9 @@ pub trait Session {
     /// Finds θ for each context, and keeps it on the device.
     fn discover(&mut self, contexts: &[Context]) -> Result<()>;
 
+    /// Takes these as the θ of the contexts.
+    fn assume(&mut self, contexts: &[Context], thetas: &[Vec<f32>]) -> Result<()>;
+
     /// End to end.
     fn thetas(&self) -> Result<Vec<f32>>;
 
@@ -123,6 +126,12 @@ impl<B: Backend> Inference<'_, B> {
         Ok(head.forward(&self.programs.backend, &self.weights, batches.collect())?.results)
     }
 
+    fn keep(&mut self, contexts: &[Context], thetas: Vec<B::Buffer>) -> Result<()> {
+        let constants = self.upload(contexts.iter().map(|context| &context.constants[..]))?;
+        self.batches = izip!(thetas, constants).map(|(theta, constants)| Discovered { theta, constants }).collect();
+        Ok(())
+    }
+
     fn upload<'a>(&self, rows: impl Iterator<Item = &'a [f32]>) -> Result<Vec<B::Buffer>> {
         rows.collect_vec().chunks(B::BATCH).map(|batch| self.programs.backend.upload(batch)).collect()
     }
@@ -145,9 +154,11 @@ impl<B: Backend> Session for Inference<'_, B> {
                 self.run_head(head, &self.upload(codes.iter().map(Vec::as_slice))?, contexts)?
             }
         };
-        let constants = self.upload(contexts.iter().map(|context| &context.constants[..]))?;
-        self.batches = izip!(thetas, constants).map(|(theta, constants)| Discovered { theta, constants }).collect();
-        Ok(())
+        self.keep(contexts, thetas)
+    }
+
+    fn assume(&mut self, contexts: &[Context], thetas: &[Vec<f32>]) -> Result<()> {
+        self.keep(contexts, self.upload(thetas.iter().map(Vec::as_slice))?)
     }
 
     fn thetas(&self) -> Result<Vec<f32>> {

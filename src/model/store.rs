@@ -1,9 +1,11 @@
 //! A model's file: safetensors, with all but the weights as JSON in its metadata. docs/models.md has the format.
 
+use std::io::{Cursor, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
+use super::adaptation::DICTIONARY;
 use super::frozen::{CONSTANTS, MASK, SPREAD, THETA};
 use super::{Frozen, History, Model, Part, System};
 use crate::base::files::Context;
@@ -20,6 +22,10 @@ const OPERATOR_KEY: &str = "discoc.operator";
 /// The models in a run's folder.
 pub const BEST: &str = "best.safetensors";
 pub const LATEST: &str = "latest.safetensors";
+
+/// What the model in the binary is called. `make pretrained` rebuilds it.
+pub const PRETRAINED: &str = "pretrained";
+const PRETRAINED_BYTES: &[u8] = include_bytes!("../../models/pretrained.safetensors");
 
 #[derive(Serialize, Deserialize)]
 struct Description {
@@ -73,18 +79,28 @@ impl Model {
         if path.is_dir() { [BEST, LATEST].map(|name| path.join(name)).into() } else { vec![path.into()] }
     }
 
-    /// Reads a model's file, or the best model in a run's folder.
+    /// A file or a run of that name comes first.
+    fn is_pretrained(path: &Path) -> bool {
+        path == Path::new(PRETRAINED) && !Model::files(path).iter().any(|file| file.is_file())
+    }
+
+    /// Reads a model's file, the best model in a run's folder, or the pretrained model.
     pub fn load(path: &Path) -> Result<Model> {
-        if path.is_dir() {
+        if Model::is_pretrained(path) {
+            return Model::read(Reader::new(path, Cursor::new(PRETRAINED_BYTES), "a model")?, path);
+        } else if path.is_dir() {
             let found = Model::files(path).into_iter().find(|file| file.is_file());
             return Model::load(&found.ok_or_else(|| Error::file(path, "this folder holds no trained model"))?);
         }
-        let mut reader = Reader::open(path, "a discoc model (for a PyTorch checkpoint, run `discoc import` first)")?;
+        Model::read(Reader::open(path, "a discoc model (for a PyTorch checkpoint, run `discoc import` first)")?, path)
+    }
+
+    fn read(mut reader: Reader<impl Read + Seek>, path: &Path) -> Result<Model> {
         let (key, noun) = if reader.has_note(OPERATOR_KEY) { (OPERATOR_KEY, "operator") } else { (KEY, "model") };
         let Description { spec, systems, training, found, checksum, .. } = reader.versioned(key, noun, VERSION)?;
         let spec = Spec::from_stored(&spec).map(|spec| if found.is_some() { spec.frozen() } else { spec })?;
         let mut model = Model { history: training, frozen: found, ..Model::untrained(spec, systems) };
-        let owners = Part::ALL.iter().map(|part| part.name()).chain([THETA, CONSTANTS, MASK, SPREAD]);
+        let owners = Part::ALL.iter().map(|part| part.name()).chain([THETA, CONSTANTS, MASK, SPREAD, DICTIONARY]);
         let is_weight = |key: &String| owners.clone().any(|owner| key.split('.').next() == Some(owner));
         for key in reader.names().into_iter().filter(is_weight) {
             model.weights.extend(reader.tensor(&key)?.map(|tensor| (key, tensor)));

@@ -7,6 +7,7 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Part;
+use super::adaptation::{DICTIONARY, Entry};
 use crate::base::domain::{Boundary, Condition, Domain, Variation};
 use crate::base::sides::{Side, Sides, WALLS, show_ends};
 use crate::base::text::count;
@@ -50,6 +51,15 @@ pub struct System {
     /// Each field's least and greatest value in its training data.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ranges: Vec<[f64; 2]>,
+    /// Whether it stands for all systems with its rank, its number of fields and its kind of boundary.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_general: bool,
+    /// The general system whose weights it has.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lender: Option<String>,
+    /// Where each row of [`System::dictionary_key`] was found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub dictionary: Vec<Entry>,
 }
 
 /// The time that a model's rates are per.
@@ -95,6 +105,9 @@ impl System {
             clock: None,
             variation: None,
             ranges: vec![],
+            is_general: false,
+            lender: None,
+            dictionary: vec![],
         }
     }
 
@@ -120,6 +133,7 @@ impl System {
             .with_constants(self.constants.len())?
             .with_inputs(self.inputs.len())?;
         domain.is_masked = self.is_masked;
+        domain.is_general = self.is_general || self.lender.is_some();
         domain
             .conditions
             .iter_mut()
@@ -154,12 +168,25 @@ impl System {
         self.readings.iter().find_map(|known| known.time_unit.as_ref())
     }
 
+    pub fn has_walls(&self) -> bool {
+        self.boundary.contains(&Boundary::Wall)
+    }
+
+    fn owner(&self) -> String {
+        format!("@system:{}", self.lender.as_ref().unwrap_or(&self.name))
+    }
+
+    /// Of the tensor that has the θ of each operator in its dictionary.
+    pub fn dictionary_key(&self) -> String {
+        format!("{DICTIONARY}.theta{}", self.owner())
+    }
+
     /// The name under which a model stores this system's copy of a weight.
     pub fn key(&self, part: Part, weight: &Weight) -> String {
         let owner = match weight.owner {
             Owner::Systems(Depends::Nothing) => String::new(),
             Owner::Systems(Depends::Rank) => format!("@{}d", self.rank()),
-            Owner::Systems(Depends::System) => format!("@system:{}", self.name),
+            Owner::Systems(Depends::System) => self.owner(),
             Owner::Field(index) => format!("@field:{}", self.fields[index].column),
         };
         format!("{}.{}{owner}", part.name(), weight.name)

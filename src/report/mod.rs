@@ -5,6 +5,7 @@ mod colours;
 mod diagram;
 mod endurance;
 mod equation;
+mod experiment;
 mod model;
 mod operators;
 mod page;
@@ -14,6 +15,7 @@ mod scale;
 mod sweep;
 
 pub use equation::of_equation;
+pub use experiment::of_experiment;
 pub use model::{of_model, of_run};
 pub use page::require_html;
 pub use sweep::of_sweep;

@@ -13,6 +13,7 @@ use crate::backend::Device;
 use crate::base::text::{self, count, grouped};
 use crate::data::corpus::Set;
 use crate::model::Model;
+use crate::model::adaptation::DICTIONARY;
 use crate::study::endurance::{Endurance, endurance};
 use crate::study::evaluate::{Evaluation, HORIZONS, Subset};
 use crate::study::matching;
@@ -52,7 +53,8 @@ impl Page {
     fn training(&mut self, model: &Model, path: &Path) {
         let Some(history) = &model.history else { return };
         self.chapter("Training");
-        let learned = model.weights.values().map(|tensor| tensor.values.len()).sum::<usize>();
+        let learned = model.weights.iter().filter(|(key, _)| !key.starts_with(DICTIONARY));
+        let learned = learned.map(|(_, tensor)| tensor.values.len()).sum::<usize>();
         let about = [
             ("weights", grouped(learned)),
             ("saved at step", grouped(history.step)),
@@ -122,6 +124,7 @@ impl Page {
             count(evaluation.windows.len(), "context"),
             evaluation.subject(),
             match theta {
+                _ if evaluation.predictor.adapts() => "composed or refined once, on each context",
                 Theta::AsSpecified if evaluation.predictor.solver.rediscover => "discovered again for each frame",
                 Theta::AsSpecified => "discovered once",
                 Theta::Rediscovered => "discovered again for each frame (from the pictures on, as the spec says)",

@@ -65,7 +65,7 @@ pub struct Evaluation<'a> {
 }
 
 /// Whatever the model has no record of is for testing, unless its folder says otherwise.
-fn division(set: &Set, records: &[Record]) -> Division {
+pub fn division(set: &Set, records: &[Record]) -> Division {
     let mut division = Division::whole(set, splits::given(set).unwrap_or(vec![Split::Test; records.len()]));
     let is_asked_for = !set.files[0].reading.trajectories.is_empty();
     for (periods, record) in izip!(&mut division.0, records) {
@@ -145,6 +145,14 @@ impl<'a> Evaluation<'a> {
             choice,
             most,
         })
+    }
+
+    /// Scores only these of its segments.
+    pub fn restrict_to(&mut self, segments: Vec<Segment>) {
+        self.trajectories = segments.iter().map(|segment| segment.trajectory).dedup().collect();
+        self.unseen = self.unseen.min(self.trajectories.len());
+        self.windows = windows(&segments, self.predictor.context, self.most);
+        self.segments = segments;
     }
 
     /// Predicts the frames that a model with this longer `context` would.

@@ -18,6 +18,7 @@ use crate::base::time::TimeUnit;
 use crate::config::solver::Settings;
 use crate::data::corpus::{Set, Trajectory};
 use crate::data::{Dataset, Particulars, Variable, Writer};
+use crate::model::adaptation::Adapted;
 use crate::model::{Model, Predictor, Upcoming};
 use crate::solver::Steps;
 use crate::{Error, Result};
@@ -63,6 +64,8 @@ pub struct Outcome {
     /// The first field of each trajectory that left the range of the training data, if any did.
     pub excursions: Vec<Excursion>,
     pub solver: Settings,
+    /// For each trajectory, if its operator was composed or refined.
+    pub adapted: Vec<Adapted>,
 }
 
 /// Each is of the prediction, and of repeating the context's last frame.
@@ -234,6 +237,7 @@ pub fn forecast(
         verdict: None,
         excursions: vec![],
         solver: predictor.solver,
+        adapted: vec![],
     };
     let magnitudes = view.magnitudes();
     let missing = vec![f32::NAN; cells];
@@ -339,7 +343,7 @@ pub fn forecast(
         return Err(Error::Invalid(format!("{}, and no frame is left to write{cause}", outcome.blow_ups[0])));
     }
     outcome.blow_ups.sort_by_key(|own| own.trajectory);
-    writer.finish().map(|frames| Outcome { frames, ..outcome })
+    writer.finish().map(|frames| Outcome { frames, adapted: predictor.take_adapted(), ..outcome })
 }
 
 /// A field of `frame` that is well outside its range, and its value there.

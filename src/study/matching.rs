@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::conditions::sides_of;
+use super::general;
 use super::windows::View;
 use crate::base::domain::Domain;
 use crate::base::text::{count, suggest};
@@ -42,7 +43,21 @@ pub fn sampling_warnings(system: &System, set: &Set) -> Vec<String> {
         .collect()
 }
 
-pub fn find(Model { systems, spec, .. }: &Model, name: Option<&str>, set: &Set) -> Result<Match> {
+pub fn find(model: &Model, name: Option<&str>, set: &Set) -> Result<Match> {
+    find_from(model, name, set, 0)
+}
+
+/// A general model learns how much the data varies from the contexts that begin at the frame `start`.
+pub fn find_from(model: &Model, name: Option<&str>, set: &Set, start: usize) -> Result<Match> {
+    let is_particular = |system: &System| !system.is_general && name == Some(&system.name);
+    if model.is_general() && !model.systems.iter().any(is_particular) {
+        let system = general::system_for(model, name, set, start)?;
+        return among(std::slice::from_ref(&system), &model.spec, None, set);
+    }
+    among(&model.systems, &model.spec, name, set)
+}
+
+pub fn among(systems: &[System], spec: &Spec, name: Option<&str>, set: &Set) -> Result<Match> {
     let (data, description) = (&set.files[0], set.description());
     let (all_names, rank, chosen) = (description.fields(), description.axes.len(), &data.named_order);
     let offered = data.fields_in_order();

@@ -7,6 +7,7 @@ use crate::backend::Device;
 use crate::base::domain::Domain;
 use crate::base::time::TimeUnit;
 use crate::data::{Dataset, Description};
+use crate::fit::attach_adapter;
 use crate::model::{Clock, Constant, Frozen, Model, Predictor, System};
 
 impl System {
@@ -81,6 +82,7 @@ impl Predictor {
     pub fn on(device: &Device, model: &Model, system: &System, data: &Dataset) -> Result<Predictor> {
         let mut predictor = Predictor::new(device, &model.spec, system, model.domain_in(system, data)?)?;
         predictor.clock = model.clock(system, data);
+        attach_adapter(device, model, &model.spec, system, &mut predictor)?;
         Ok(predictor)
     }
 }

@@ -5,6 +5,7 @@ use std::fmt;
 use crate::Result;
 use crate::backend::Device;
 use crate::base::metrics::rms;
+use crate::fit::attach_adapter;
 use crate::model::{Context, Model, Predictor, System, Upcoming};
 
 /// A rollout counts as sound while it is within this factor of its context's size.
@@ -51,7 +52,8 @@ impl Failure<'_> {
         for value in values.into_iter().filter(|_| !failed.architecture.is_direct()) {
             let mut spec = self.model.spec.clone();
             spec.solver.set(flag, &value.to_string())?;
-            let predictor = Predictor::new(self.device, &spec, self.system, failed.domain.clone())?;
+            let mut predictor = Predictor::new(self.device, &spec, self.system, failed.domain.clone())?;
+            attach_adapter(self.device, self.model, &spec, self.system, &mut predictor)?;
             let mut rollout = predictor.rollout(self.model)?;
             rollout.start(vec![self.context.clone()], self.rediscover);
             let mut is_stiff = true;

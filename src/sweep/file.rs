@@ -11,6 +11,7 @@ use super::{Design, SPEC};
 use crate::base::files::{self, Context};
 use crate::config::Flags;
 use crate::config::recipe::is_length;
+use crate::data::simulate::Simulator;
 use crate::lang::Spec;
 use crate::{Error, Result};
 
@@ -35,7 +36,7 @@ fn entries(value: &Value) -> &[Value] {
 }
 
 /// As it would be typed on the command line.
-fn text(value: &Value) -> String {
+pub fn text(value: &Value) -> String {
     match value {
         Value::String(text) => text.clone(),
         Value::Array(entries) => format!("[{}]", entries.iter().map(text).join(",")),
@@ -56,14 +57,24 @@ fn grid(table: &Value) -> Result<Vec<Vary>, String> {
     table.iter().map(vary).collect()
 }
 
+/// What `name` means in the file at `path`.
+pub fn beside(path: &Path, name: &str) -> PathBuf {
+    if Simulator::is_named_by(Path::new(name)) { name.into() } else { path.with_file_name(name.replace('\\', "/")) }
+}
+
+pub fn spec_beside(path: &Path, name: &str) -> PathBuf {
+    let is_shipped = Spec::ships(name.trim_end_matches(".disco")) && !beside(path, name).is_file();
+    if is_shipped { name.into() } else { beside(path, name) }
+}
+
+pub fn reading_options(table: &Table) -> Assignments {
+    table.iter().map(|(name, value)| (name.clone(), entries(value).iter().map(text).join(","))).collect()
+}
+
 /// The design, and the options for reading its data. Paths are from the file's own folder.
 pub fn read(path: &Path) -> Result<(Design, Assignments)> {
     let file: File = toml::from_str(&files::read_text(path, "a sweep file")?).at(path)?;
-    let beside = |name: &str| path.with_file_name(name.replace('\\', "/"));
-    let spec = |name: &str| {
-        let is_shipped = Spec::ships(name.trim_end_matches(".disco")) && !beside(name).is_file();
-        if is_shipped { PathBuf::from(name) } else { beside(name) }
-    };
+    let spec = |name: &str| spec_beside(path, name);
     let mut grids: Vec<_> = file.vary.iter().flat_map(entries).map(grid).try_collect().at(path)?;
     for name in grids.iter_mut().flatten().flat_map(|vary| vary.values_of(SPEC)) {
         *name = spec(name).display().to_string();
@@ -75,12 +86,11 @@ pub fn read(path: &Path) -> Result<(Design, Assignments)> {
         Flags::new(&file.training.iter().map(|(key, value)| (key.clone(), text(value))).collect_vec()).at(path)?;
     let design = Design {
         spec: file.spec.as_deref().map(spec),
-        data: file.data.iter().flat_map(entries).map(|name| beside(&text(name))).collect(),
+        data: file.data.iter().flat_map(entries).map(|name| beside(path, &text(name))).collect(),
         seeds: file.seeds.unwrap_or(1),
         settings: file.set.iter().map(|(name, value)| (name.clone(), text(value))).collect(),
         flags,
         grids,
     };
-    let reading = file.reading.iter().map(|(name, value)| (name.clone(), entries(value).iter().map(text).join(",")));
-    Ok((design, reading.collect()))
+    Ok((design, reading_options(&file.reading)))
 }

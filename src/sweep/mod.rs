@@ -1,5 +1,6 @@
 //! Sweeps: many training runs in one folder, which any number of processes may share. Knows no kernels.
 
+pub mod experiment;
 pub mod file;
 mod point;
 pub mod record;

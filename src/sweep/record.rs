@@ -129,9 +129,14 @@ impl Record {
     }
 
     pub fn is_same_point(&self, other: &Record) -> bool {
+        // A setting that is unset is not in an identity, and differs from any value that another point varies it to.
+        let agrees = |(name, _): &(String, String)| self.identity.get(name) == other.identity.get(name);
         match self.identity.is_empty() || other.identity.is_empty() {
             true => self.varied == other.varied,
-            false => self.difference(other, self.identity.keys()).is_none(),
+            false => {
+                self.difference(other, self.identity.keys()).is_none()
+                    && self.varied.iter().chain(&other.varied).all(agrees)
+            }
         }
     }
 

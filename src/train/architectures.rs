@@ -158,6 +158,7 @@ each_learns! {
     mpp: "dim=96 blocks=0 patch=4 context=1" on "burgers";
     geps: "depth=0 max_steps=1 context=2 fit_steps=2" on "advection-diffusion";
     lowrank: "depth=0 max_steps=1 context=2 dim=48 blocks=0 patch=4 hidden=8" on "burgers";
+    mini: "depth=0 dim=48 context=2" on "advection-diffusion";
     spectral: "" on "advection-diffusion";
     flux: "" on "advection-diffusion";
     forced: "" on "heated-plate";

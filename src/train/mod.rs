@@ -3,10 +3,12 @@
 #[cfg(test)]
 mod architectures;
 
+mod clip;
 mod folder;
 pub mod learner;
 mod log;
 pub mod optimizer;
+mod pool;
 mod ranks;
 
 mod refinement;
@@ -14,7 +16,6 @@ mod rehearsal;
 mod run;
 mod sampler;
 mod setup;
-mod survey;
 mod tasks;
 #[cfg(test)]
 mod tests;

@@ -16,6 +16,7 @@ use crate::config::Adjoint;
 use crate::data::corpus::Set;
 use crate::data::splits::Split;
 use crate::model::{BEST, History, Model, Predictor};
+use crate::study::dictionary;
 use crate::study::score::{Scorer, Theta};
 use crate::study::windows::{Window, windows};
 use crate::{Error, Result};
@@ -160,7 +161,7 @@ impl Run<'_> {
         }
         let allowed = 60.0 * recipe.minutes.unwrap_or(0.0);
         let done = (self.earlier / allowed).min(1.0);
-        let closing = 2.0 * self.timing.validating + 2.0 * self.timing.saving;
+        let closing = 3.0 * self.timing.validating + 3.0 * self.timing.saving;
         done + (1.0 - done) * (self.clock() - began)
             / (allowed - began - closing).max((allowed - began) / 2.0).max(1e-3)
     }
@@ -324,7 +325,7 @@ impl Run<'_> {
     fn summary(mut self, learned: usize) -> Result<Summary> {
         let solver = self.learner.state(false)?.model.spec.solver.clone();
         let mut predictors = self.learner.into_predictors();
-        let best = Model::load(&self.folder.path)?;
+        let mut best = Model::load(&self.folder.path)?;
         if best.spec.solver != solver {
             predictors = refinement::predictors(self.request.device, &best, self.tasks)?;
         }
@@ -332,6 +333,14 @@ impl Run<'_> {
             (self.on_event)(Event::Notice(
                 "even the best model's rollouts blow up in validation: `eval` says where".into(),
             ));
+        }
+        if self.state.is_finished && best.systems.iter().all(|system| system.dictionary.is_empty()) {
+            for (task, predictor) in izip!(self.tasks, &predictors).unique_by(|(task, _)| task.system) {
+                let met = windows(task.segments(Split::Train), predictor.context, 2 * self.history.settings.windows);
+                dictionary::gather(&best, predictor, task.view(), &met)?
+                    .give_to(&mut best.systems[task.system], &mut best.weights);
+            }
+            best.save(&self.folder.path.join(BEST), self.request.guard)?;
         }
         let mut systems = vec![];
         for (task, predictor) in self.tasks.iter().zip(&predictors).filter(|_| self.state.is_finished) {

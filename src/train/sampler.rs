@@ -6,15 +6,17 @@ use std::iter::Flatten;
 use std::ops::Range;
 use std::sync::mpsc::{IntoIter, sync_channel};
 
-use itertools::{Itertools, izip};
+use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 
 use super::Ranks;
+use super::clip::Clip;
 use super::learner::Batch;
+use super::pool::Pool;
 use super::tasks::Task;
-use crate::base::values::{Units, is_finite};
+use crate::base::values::Units;
 use crate::config::Recipe;
 use crate::data::corpus::Trajectory;
 use crate::data::splits::Split;
@@ -49,17 +51,8 @@ struct Source<'a> {
     /// The most frames that an example predicts.
     horizon: usize,
     kept: Option<HashMap<Trajectory, Clip>>,
-}
-
-/// Consecutive frames of a trajectory, with all that goes with them.
-struct Clip {
-    frames: Vec<f32>,
-    /// The frames with their gaps filled in, if they have any inside the domain.
-    filled: Option<Vec<f32>>,
-    constants: Vec<f32>,
-    inputs: Vec<f32>,
-    /// From each frame to the next.
-    intervals: Vec<f64>,
+    /// By the index of each file that is a simulator.
+    pools: HashMap<usize, Pool>,
 }
 
 struct Counted {
@@ -104,7 +97,10 @@ impl<'a> Sampler<'a> {
                     "{cause}, so its rollouts cannot start `elsewhere`: set that to 0"
                 )));
             }
+            let simulators = (0..).zip(&task.set.files).filter_map(|(file, data)| Some((file, data.simulator()?)));
+            let pools = simulators.map(|(file, simulator)| (file, Pool::new(view, file, simulator.reuse, seed)));
             Ok(Source {
+                pools: pools.collect(),
                 segments: counted.collect(),
                 symmetries: Symmetries::new(
                     task.set.description(),
@@ -127,11 +123,12 @@ impl<'a> Sampler<'a> {
         let (batch, accumulate) = (self.recipe.batch as u64, self.recipe.accumulate as u64);
         let batches = (0..accumulate).map(|part| {
             let task = ((step * accumulate + part) % self.sources.len() as u64) as usize;
+            let taken = (step * accumulate + part) / self.sources.len() as u64 * batch;
             let examples = (part * batch..(part + 1) * batch)
                 .filter(|&sample| self.share.contains(&(sample as usize)))
                 .map(|sample| {
                     let random = ChaCha8Rng::from_seed(bytemuck::cast([self.seed, step, sample, 0].map(u64::to_le)));
-                    self.sources[task].example(self.recipe, step, random)
+                    self.sources[task].example(self.recipe, step, taken, random)
                 });
             Ok(Batch { task, examples: examples.try_collect()? })
         });
@@ -163,57 +160,11 @@ impl Feed {
     }
 }
 
-impl Clip {
-    fn read(view: View, clock: Option<&Clock>, trajectory: Trajectory, first: usize, len: usize) -> Result<Clip> {
-        let frames = view.read(trajectory, first, len)?;
-        let filled = (!is_finite(&frames)).then(|| view.read_filled(trajectory, first, len)).transpose()?;
-        Ok(Clip {
-            filled: filled.filter(|filled| izip!(filled, &frames).any(|(filled, own)| filled.is_nan() != own.is_nan())),
-            constants: view.constants(trajectory)?,
-            inputs: view.inputs(trajectory, first, len)?,
-            intervals: view.intervals(clock, trajectory, first..first + len - 1)?,
-            frames,
-        })
-    }
-
-    /// The frames that are given need values in their gaps, but the loss leaves gaps out.
-    fn with_gaps_filled(mut self, cells: usize, given: usize) -> Clip {
-        let len = (self.intervals.len() + 1) * cells;
-        for (field, filled) in izip!(self.frames.chunks_mut(len), self.filled.take().unwrap_or_default().chunks(len)) {
-            field[..given * cells].copy_from_slice(&filled[..given * cells]);
-        }
-        self
-    }
-
-    /// With a clip from anywhere in the same trajectory after it. No time passes between them.
-    fn then(self, cells: usize, later: Clip) -> Clip {
-        let lens = [&self, &later].map(|clip| (clip.intervals.len() + 1) * cells);
-        let joined = |first: &[f32], second: &[f32]| {
-            first.chunks(lens[0]).interleave(second.chunks(lens[1])).collect_vec().concat()
-        };
-        Clip {
-            frames: joined(&self.frames, &later.frames),
-            filled: None,
-            inputs: joined(&self.inputs, &later.inputs),
-            intervals: [self.intervals, vec![0.0], later.intervals].concat(),
-            constants: self.constants,
-        }
-    }
-
-    fn part(&self, cells: usize, first: usize, len: usize) -> Clip {
-        let part = |values: &Vec<f32>| some_frames(values, [self.intervals.len() + 1, cells], first, len);
-        Clip {
-            frames: part(&self.frames),
-            filled: self.filled.as_ref().map(part),
-            constants: self.constants.clone(),
-            inputs: part(&self.inputs),
-            intervals: self.intervals[first..first + len - 1].into(),
-        }
-    }
-}
-
 impl Source<'_> {
     fn read(&mut self, trajectory: Trajectory, first: usize, frames: usize) -> Result<Clip> {
+        if let Some(pool) = self.pools.get(&trajectory.file) {
+            return Ok(pool.chosen().part(self.scaler.cells, first, frames));
+        }
         let read = |first, frames| Clip::read(self.view, self.clock.as_ref(), trajectory, first, frames);
         let whole = match self.kept.as_mut().map(|kept| kept.entry(trajectory)) {
             None => return read(first, frames),
@@ -223,12 +174,16 @@ impl Source<'_> {
         Ok(whole.part(self.scaler.cells, first, frames))
     }
 
-    fn example(&mut self, recipe: &Recipe, step: u64, mut random: ChaCha8Rng) -> Result<Example> {
+    /// `taken` counts the examples of this source's earlier batches.
+    fn example(&mut self, recipe: &Recipe, step: u64, taken: u64, mut random: ChaCha8Rng) -> Result<Example> {
         let horizon = self.horizon.min(recipe.longest_horizon(step));
         let drawn = random.random_range(0..self.segments.last().map_or(1, |last| last.windows));
         let segment = &self.segments[self.segments.partition_point(|own| own.windows <= drawn)];
         let (trajectory, origins) = (segment.trajectory, segment.origins.clone());
         let first = segment.first_start + segment.windows - 1 - drawn;
+        if let Some(pool) = self.pools.get_mut(&trajectory.file) {
+            pool.choose(self.view, self.clock.as_ref(), taken, &mut random)?;
+        }
         let cells = self.scaler.cells;
         let is_elsewhere = recipe.elsewhere.is_some_and(|share| random.random_bool(share));
         let clip = match is_elsewhere {

@@ -45,6 +45,9 @@ pub fn prepare<'a>(request: &Request<'a>, on_event: &mut dyn FnMut(Event)) -> Re
         |differs| Error::file(request.out, format!("{differs}. To go on with a change, start a new run with --from"));
     let resumed = model.history.as_ref().filter(|_| is_resumed).map(|saved| same_run(request, &model.spec, saved));
     let resumed = resumed.transpose().map_err(refusal)?;
+    // A general system only lends its weights to those of a new run. Training would leave it behind.
+    let donors = model.systems.clone();
+    model.systems.retain(|system| is_resumed || !system.is_general);
     let known_systems = model.systems.len();
     if is_resumed {
         same_data(request, &model, &state.fingerprints, &fingerprints).map_err(refusal)?;
@@ -69,8 +72,8 @@ pub fn prepare<'a>(request: &Request<'a>, on_event: &mut dyn FnMut(Event)) -> Re
             let known = model.weights.len();
             let mut random = ChaCha8Rng::seed_from_u64(seed);
             for (task, predictor) in tasks.iter().zip(&predictors) {
-                if let Some(donor) = donor(&model.systems[..known_systems], &model.systems[task.system])
-                    .filter(|_| task.system >= known_systems)
+                if let Some(donor) =
+                    donor(&donors, &model.systems[task.system]).filter(|_| task.system >= known_systems)
                 {
                     notice(format!(
                         "`{}` starts from the weights of `{}`",
@@ -80,7 +83,10 @@ pub fn prepare<'a>(request: &Request<'a>, on_event: &mut dyn FnMut(Event)) -> Re
                 }
                 model.initialise(predictor, &mut random);
             }
-            if request.from.is_some() {
+            if donors.iter().any(|donor| donor.is_general) {
+                let needed: Vec<_> = model.systems.iter().map(|system| system.keys(&model.spec)).try_collect()?;
+                model.weights.retain(|key, _| needed.iter().any(|keys| keys.contains(key)));
+            } else if request.from.is_some() {
                 notice(format!("keeping {}, and adding {}", count(known, "tensor"), model.weights.len() - known));
             }
             let data = tasks.iter().flat_map(Task::seen).chain(earlier.into_iter().flat_map(|earlier| earlier.data));
@@ -128,12 +134,17 @@ impl Start<'_> {
     }
 }
 
-fn fine_tuned(base: Model, spec: &Spec) -> Result<Model> {
+fn fine_tuned(mut base: Model, spec: &Spec) -> Result<Model> {
     if base.frozen.is_some() {
         return Err(Error::Invalid("--from takes a model, but this is a discovered operator".into()));
     }
+    base.forget_dictionaries();
     let spec = spec.continuing(&base.spec)?.inheriting(&base.spec)?;
-    base.with_spec(spec)
+    let name = base.spec.name().to_owned();
+    base.with_spec(spec).map_err(|fault| match fault {
+        Error::Invalid(cause) => Error::Invalid(format!("{cause}. The model of --from was trained with {name}")),
+        fault => fault,
+    })
 }
 
 /// The known system that is most like a new one, among those with its rank and its number of fields.
@@ -141,7 +152,8 @@ fn donor(known: &[System], new: &System) -> Option<System> {
     let alike = known.iter().filter(|known| known.rank() == new.rank() && known.fields.len() == new.fields.len());
     alike
         .min_by_key(|known| {
-            (known.fields.iter().zip(&new.fields).filter(|(a, b)| a != b).count(), known.boundary != new.boundary)
+            let renamed = izip!(&known.fields, &new.fields).filter(|(a, b)| a != b && !known.is_general).count();
+            (renamed, known.boundary != new.boundary, known.has_walls() != new.has_walls())
         })
         .cloned()
 }

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::Request;
-use super::survey::survey;
+use crate::config::Recipe;
 use crate::data::Dataset;
 use crate::data::corpus::Set;
 use crate::data::seen::Memory;
@@ -13,6 +13,7 @@ use crate::model::provenance::{ReadingRecord, Seen};
 use crate::model::{Model, System};
 use crate::study::conditions::sides_of;
 use crate::study::matching::{lacking_units, sampling_warnings};
+use crate::study::survey::survey;
 use crate::study::windows::View;
 use crate::{Error, Result};
 
@@ -95,7 +96,8 @@ pub fn assign<'a>(model: &mut Model, request: &Request<'a>, notice: &mut dyn FnM
         let domain = model.systems[system].domain_in(data)?;
         lacking_units(&model.spec, &domain, data)?.into_iter().for_each(&mut *notice);
         let Networks { context, settings, .. } = model.spec.networks(&domain)?;
-        let horizon = settings.training.with_flags(request.flags)?.horizon;
+        let Recipe { horizon, general, .. } = settings.training.with_flags(request.flags)?;
+        model.systems[system].is_general |= general == Some(true);
         let division = Division::choose(set, request.splits_in_time.then_some([context, horizon]))?
             .keeping(set, &Memory::new(model.seen()).records(set));
         let [train, valid, test] = Split::ALL.map(|split| division.segments(set, split));

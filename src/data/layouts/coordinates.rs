@@ -18,6 +18,8 @@ pub enum Line {
     /// Along the last axis of an array that may have a row for each trajectory.
     Rows(Values),
     Given(f64),
+    /// From 0, in steps of this.
+    Even(f64),
 }
 
 impl Line {
@@ -29,6 +31,7 @@ impl Line {
     pub fn read(&self, at: Location, trajectory: usize, len: usize) -> Read<Option<Vec<f64>>> {
         let found = match self {
             Line::Given(value) => vec![*value],
+            Line::Even(step) => (0..len).map(|index| index as f64 * step).collect(),
             Line::Along(values, _) | Line::Rows(values) if values.len() == 1 => Vec::from_iter(values.number(at, 0)?),
             Line::Along(values, _) | Line::Rows(values) if values.len() == 0 => vec![],
             Line::Along(values, axis) => {

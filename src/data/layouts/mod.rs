@@ -7,6 +7,7 @@ mod inference;
 mod netcdf;
 mod pdebench;
 mod plain;
+mod simulated;
 mod stated;
 mod well;
 
@@ -21,6 +22,7 @@ pub use coordinates::Line;
 pub use netcdf::NO_COORDINATES;
 pub use stated::{FIELDS, Stated};
 
+use super::simulate::Simulator;
 use super::storage::array::Array;
 use super::storage::catalogue::{Catalogue, Entry};
 use super::storage::matlab::{self, Version};
@@ -49,6 +51,7 @@ pub enum Layout {
     Matlab,
     Matlab73,
     Torch,
+    Simulated,
 }
 
 impl Layout {
@@ -63,12 +66,13 @@ impl Layout {
             Layout::Matlab => "MATLAB",
             Layout::Matlab73 => "MATLAB 7.3",
             Layout::Torch => "PyTorch",
+            Layout::Simulated => "a simulator",
         }
     }
 
     /// Whether its constant fields are read only if `--constants` names their arrays.
     pub fn is_plain(self) -> bool {
-        !matches!(self, Layout::Well | Layout::PdeBench | Layout::NetCdf | Layout::ClassicNetCdf)
+        !matches!(self, Layout::Well | Layout::PdeBench | Layout::NetCdf | Layout::ClassicNetCdf | Layout::Simulated)
     }
 }
 
@@ -203,6 +207,8 @@ fn component_names(name: &str, array: &Array, is_alone: bool) -> Read<Vec<String
 pub fn read(at: Location, format: &Format, wanted: &Wanted) -> Read<Contents> {
     if let Some(array) = &at.handles.array {
         return plain::read(Layout::Npy, &numpy::in_memory(array), at, "array", format, wanted);
+    } else if Simulator::is_named_by(at.path) {
+        return simulated::read(at.path);
     } else if !at.path.metadata()?.is_file() {
         return Err("this is not a plain file".into());
     }

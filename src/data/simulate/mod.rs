@@ -1,9 +1,12 @@
 //! Small simulations with coefficients that vary between trajectories, so that nobody needs a download to start.
 
 mod channel;
+mod euler;
 mod flows;
 mod plate;
+mod random;
 mod reactions;
+mod source;
 pub mod spectral;
 #[cfg(test)]
 mod tests;
@@ -16,27 +19,34 @@ use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rayon::prelude::*;
 
-use super::{Axis, Description, Particulars, Variable, Writer};
+pub use source::Simulator;
+
+use super::{Axis, Coefficients, Description, Particulars, Variable, Writer};
 use crate::base::domain::Boundary;
 use crate::base::outputs::Guard;
 use crate::base::sides::{Side, Sides, WALLS};
 use crate::base::text::suggest;
 use crate::{Error, Result};
 
-pub const ALL: [&Equation; 12] = [
-    &flows::ADVECTION_DIFFUSION,
-    &flows::BURGERS,
-    &reactions::DIFFUSION_REACTION,
-    &reactions::GRAY_SCOTT,
-    &flows::SHALLOW_WATER,
-    &flows::INCOMPRESSIBLE,
-    &flows::KOLMOGOROV,
-    &waves::KURAMOTO_SIVASHINSKY,
-    &waves::KORTEWEG_DE_VRIES,
-    &waves::WAVE,
-    &plate::HEATED_PLATE,
-    &channel::HEATED_CHANNEL,
+const NAMED: [Equation; 13] = [
+    flows::ADVECTION_DIFFUSION,
+    flows::BURGERS,
+    reactions::DIFFUSION_REACTION,
+    reactions::GRAY_SCOTT,
+    flows::SHALLOW_WATER,
+    flows::INCOMPRESSIBLE,
+    flows::KOLMOGOROV,
+    euler::EULER,
+    waves::KURAMOTO_SIVASHINSKY,
+    waves::KORTEWEG_DE_VRIES,
+    waves::WAVE,
+    plate::HEATED_PLATE,
+    channel::HEATED_CHANNEL,
 ];
+
+fn all() -> impl Iterator<Item = &'static Equation> + Clone {
+    const { &NAMED }.iter().chain(const { &random::FAMILIES })
+}
 
 /// In one trajectory, which is held in memory until it is written.
 const MAX_VALUES: usize = 1 << 28;
@@ -186,8 +196,8 @@ pub struct Simulation {
     coefficients: Vec<Coefficient>,
     /// For each cell.
     is_outside: Vec<bool>,
-    trajectories: usize,
-    frames: usize,
+    pub trajectories: usize,
+    pub frames: usize,
     seed: u64,
 }
 
@@ -195,10 +205,12 @@ impl Simulation {
     pub fn new(request: &Request) -> Result<Simulation> {
         let &Request { name, trajectories, frames, seed, .. } = request;
         let unknown = || {
-            Error::Invalid(format!("no simulation is called `{name}`: {}", suggest(name, ALL.map(|known| known.name))))
+            Error::Invalid(format!(
+                "no simulation is called `{name}`: {}",
+                suggest(name, all().map(|known| known.name))
+            ))
         };
-        let equation =
-            ALL.into_iter().find(|known| known.name == name.to_lowercase().replace('_', "-")).ok_or_else(unknown)?;
+        let equation = all().find(|known| known.name == name.to_lowercase().replace('_', "-")).ok_or_else(unknown)?;
         let grid = request.grid.unwrap_or(equation.grid);
         if !equation.ranks.contains(&grid.len()) || grid.iter().any(|&len| len < 4) {
             let ranks = crate::base::text::alternatives(equation.ranks.clone().map(|rank| format!("{rank}D")));
@@ -230,6 +242,18 @@ impl Simulation {
     /// Each coefficient's name and range.
     pub fn ranges(&self) -> impl Iterator<Item = (&str, [f64; 2])> {
         self.coefficients.iter().map(|coefficient| (coefficient.name, coefficient.range))
+    }
+
+    pub fn frame_time(&self) -> f64 {
+        self.equation.frame_time
+    }
+
+    fn trajectory_len(&self) -> usize {
+        self.description.cells() * self.description.channels().len() * self.frames
+    }
+
+    pub fn coefficients(&self, trajectory: usize) -> Coefficients {
+        self.ranges().map(|(name, _)| name.to_owned()).zip(self.draw(trajectory).0).collect()
     }
 
     /// A trajectory's coefficients, and the generator for its first frame.
@@ -284,7 +308,7 @@ impl Simulation {
         for batch in (0..self.trajectories).collect_vec().chunks(rayon::current_num_threads()) {
             let simulated: Vec<_> = batch.par_iter().map(|&index| self.trajectory(index)).collect();
             for (&index, frames) in batch.iter().zip(simulated) {
-                let coefficients = self.ranges().map(|(name, _)| name.to_owned()).zip(self.draw(index).0).collect();
+                let coefficients = self.coefficients(index);
                 let frames = frames?;
                 let constants = frames[0][given.clone()].to_vec();
                 writer.introduce(Particulars { times: times.clone(), coefficients, constants, origin: None })?;

@@ -1,5 +1,6 @@
 use std::f64::consts::{PI, TAU};
 
+use super::euler::EULER;
 use super::flows::*;
 use super::reactions::*;
 use super::waves::*;
@@ -98,7 +99,7 @@ fn gray_scott_conserves_matter_when_closed_and_refills_when_empty() {
 #[test]
 fn every_simulation_writes_frames_that_move_and_coefficients_that_differ() {
     let folder = tempfile::tempdir().unwrap();
-    for Equation { name, coefficients, .. } in ALL.into_iter().filter(|own| own.inputs.is_empty()) {
+    for Equation { name, coefficients, .. } in all().filter(|own| own.inputs.is_empty()) {
         let (path, request) = (
             folder.path().join(name),
             Request { name, grid: None, trajectories: 2, frames: 3, settings: &[], seed: 0 },
@@ -192,4 +193,74 @@ fn the_channel_gains_the_heat_that_its_heater_and_its_ends_account_for() {
     let gained = budgets[24][0] - budgets[0][0];
     let accounted: f64 = budgets.iter().tuple_windows().map(|(before, after)| 0.05 * (before[1] + after[1])).sum();
     assert!(gained.abs() > 10.0 && (gained / accounted - 1.0).abs() < 1e-3, "{gained}, but {accounted} came in");
+}
+
+/// The density in Sod's tube at t = 0.2, by the distance from its membrane.
+fn sod(x: f64) -> f64 {
+    let sound = 1.4f64.sqrt();
+    match x / 0.2 {
+        speed if speed < -sound => 1.0,
+        speed if speed < -0.07027 => (5.0 / 6.0 - speed / sound / 6.0).powi(5),
+        speed if speed < 0.92745 => 0.42632,
+        speed if speed < 1.75216 => 0.26557,
+        _ => 0.125,
+    }
+}
+
+#[test]
+fn euler_converges_to_sods_shock_tube_along_either_axis_without_new_extremes() {
+    // Two tubes back to back make a periodic domain. The membrane that is looked at lies in its middle.
+    let density = |grid: &[usize], axis: usize| {
+        let len = grid[axis];
+        let mesh = Mesh { grid: grid.into(), cell_size: 2.0 / len as f64 };
+        let field =
+            |left: f64, right: f64| mesh.indices().map(move |cell| if 2 * cell[axis] < len { left } else { right });
+        let start = field(1.0, 0.125).chain(field(2.5, 0.25)).chain(vec![0.0; grid.len() * mesh.cells()]).collect();
+        let end = (0..20).fold(start, |u, _| advance(&*(EULER.physics)(mesh.clone(), &[1.4]), u, 0.01).unwrap());
+        end.into_iter().step_by(grid[axis + 1..].iter().product()).take(len).collect_vec()
+    };
+    let error = |density: &[f64]| {
+        assert!(density.iter().all(|own| (0.125 - 1e-3..1.0 + 1e-3).contains(own)));
+        let size = 2.0 / density.len() as f64;
+        let cells = density.iter().enumerate().map(|(cell, own)| ((cell as f64 + 0.5) * size - 1.0, own));
+        cells.filter(|(x, _)| x.abs() < 0.5).map(|(x, own)| size * (own - sod(x)).abs()).sum::<f64>()
+    };
+    let [coarse, fine] = [200, 800].map(|len| error(&density(&[len], 0)));
+    // At a jump, no scheme does better than first order.
+    assert!(fine < 2e-3 && fine < coarse / 3.0, "{coarse} and {fine}");
+    for (grid, axis) in [([200, 4], 0), ([4, 200], 1)] {
+        assert!((error(&density(&grid, axis)) / coarse - 1.0).abs() < 0.01);
+    }
+}
+
+#[test]
+fn euler_is_of_second_order_where_it_is_smooth_and_conserves_all() {
+    let error = |len: usize| {
+        let mesh = Mesh { grid: vec![len], cell_size: 1.0 / len as f64 };
+        let state = |t: f64| {
+            let density = (0..len).map(|cell| 1.0 + 0.2 * (TAU * (cell as f64 / len as f64 - t)).sin()).collect_vec();
+            [density.clone(), density.iter().map(|own| 2.5 + own / 2.0).collect(), density].concat()
+        };
+        let got = advance(&*(EULER.physics)(mesh, &[1.4]), state(0.0), 0.25).unwrap();
+        izip!(got, state(0.25)).map(|(got, want)| (got - want).abs()).sum::<f64>() / len as f64
+    };
+    assert!(error(64) / error(128) > 3.6);
+    for field in 0..4 {
+        let [before, after] =
+            before_and_after(&EULER, &[1.3], |u| u.chunks(u.len() / 4).nth(field).unwrap().iter().sum());
+        assert!((before - after).abs() < 1e-10);
+    }
+}
+
+#[test]
+fn random_equations_stay_bounded() {
+    for family in &random::FAMILIES {
+        let request =
+            Request { name: family.name, grid: Some(&[48]), trajectories: 1, frames: 20, settings: &[], seed: 0 };
+        let simulation = Simulation::new(&request).unwrap();
+        for index in 0..40 {
+            let frames = simulation.trajectory(index).unwrap();
+            assert!(frames[19].iter().all(|value| value.abs() < 10.0), "{} {index}", family.name);
+        }
+    }
 }

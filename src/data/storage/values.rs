@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 use std::path::Path;
+use std::sync::Arc;
 
 use itertools::Itertools;
 
@@ -11,6 +12,7 @@ use super::handles::Handles;
 use super::packing::Packing;
 use super::raw::Raw;
 use crate::data::Read;
+use crate::data::simulate::Simulator;
 
 /// What values are read as.
 pub trait Float: hdf5::H5Type + bytemuck::Pod + Default + Into<f64> {
@@ -46,6 +48,7 @@ pub enum Storage {
         member: Option<String>,
     },
     Raw(Raw),
+    Simulated(Arc<Simulator>),
 }
 
 #[derive(Clone)]
@@ -82,7 +85,14 @@ impl Values {
     }
 
     fn stored<T: Float>(&self, at: Location, selection: &[Steps]) -> Read<Block<T>> {
+        let stride = |axis: usize| selection[axis + 1..].iter().map(|steps| steps.count).product();
+        let row_major = |values| Block { values, strides: (0..selection.len()).map(stride).collect() };
         let (name, member) = match &self.storage {
+            Storage::Simulated(simulator) => {
+                return Ok(row_major(
+                    simulator.read(selection)?.into_iter().map(|own| T::nearest(own.into())).collect(),
+                ));
+            }
             Storage::Raw(raw) => return raw.read(at, &self.shape, selection),
             Storage::Hdf5 { name, member } => (h5::join(at.group, name), member.as_deref()),
         };
@@ -91,9 +101,7 @@ impl Values {
             let (own, expected) = (dataset.shape(), &self.shape);
             return Err(format!("`{name}` has shape {own:?}, but the first trajectory has {expected:?}").into());
         }
-        let values = h5::block(&dataset, member, selection).map_err(|fault| h5::unreadable(&name, &fault))?;
-        let stride = |axis: usize| selection[axis + 1..].iter().map(|steps| steps.count).product();
-        Ok(Block { values, strides: (0..selection.len()).map(stride).collect() })
+        Ok(row_major(h5::block(&dataset, member, selection).map_err(|fault| h5::unreadable(&name, &fault))?))
     }
 
     /// The values in `part` of one axis, where the other axes have the indices in `through`.

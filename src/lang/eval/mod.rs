@@ -15,6 +15,7 @@ mod regression;
 mod settings;
 mod sides;
 mod spectra;
+mod sum;
 mod terms;
 mod value;
 

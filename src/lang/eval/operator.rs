@@ -25,7 +25,11 @@ impl<'a> Eval<'a> {
         self.rate = Some(result);
         let mut result = self.masked(result);
         let symbol = self.spec.modules.network("symbol");
-        let linear = symbol.map(|block| self.symbol(block, shape, &mut result)).transpose()?.flatten();
+        let mut linear = symbol.map(|block| self.symbol(block, shape, &mut result)).transpose()?.flatten();
+        if self.spec.parts > 0 {
+            let symbol = linear.iter_mut().flat_map(|(symbol, _)| symbol);
+            self.sum_copies([&mut result].into_iter().chain(symbol).collect());
+        }
         if solver.is_some_and(|solver| solver.dealias) {
             result = self.dealiased(result, span)?;
         }

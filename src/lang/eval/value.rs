@@ -127,7 +127,7 @@ pub const CONSTANTS: [&str; 9] =
     ["true", "false", "pi", "rank", "fields", "constant_fields", "grid", "periodic", "walls"];
 
 /// Unlike `CONSTANTS`, a spec may give these names a meaning of its own.
-const FACTS: [&str; 7] = ["spacing", "time_step", "input_fields", "masked", "fixed_sides", "detail", "pace"];
+const FACTS: [&str; 8] = ["general", "spacing", "time_step", "input_fields", "masked", "fixed_sides", "detail", "pace"];
 
 pub fn predefined_names() -> &'static [&'static str] {
     static NAMES: LazyLock<Vec<&str>> = LazyLock::new(|| {
@@ -150,6 +150,7 @@ pub fn predefined(name: &str, domain: &Domain) -> Option<Value> {
         "spacing" => list(domain.spacing().into_iter().map(Kind::Float).collect()),
         "time_step" => of_system(Kind::Float(domain.time_step())),
         "input_fields" => of_system(Kind::Int(domain.inputs as i64)),
+        "general" => Kind::Bool(domain.is_general).into(),
         "masked" => of_system(Kind::Bool(domain.is_masked)),
         "fixed_sides" => of_system(Kind::Bool(domain.fixed_sides().next().is_some())),
         "detail" => list(domain.variation().detail.into_iter().map(Kind::Float).collect()),

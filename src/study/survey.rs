@@ -2,6 +2,7 @@
 
 use itertools::{Itertools, izip};
 
+use super::windows::View;
 use crate::Result;
 use crate::base::domain::Variation;
 use crate::base::metrics::{Mean, rms};
@@ -9,7 +10,6 @@ use crate::base::values::Units;
 use crate::data::sizes::Size;
 use crate::data::splits::{Segment, spread};
 use crate::model::System;
-use crate::study::windows::View;
 
 /// Frames that a system's statistics are taken from.
 const SAMPLED_FRAMES: usize = 64;
