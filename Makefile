@@ -10,7 +10,7 @@ PRETRAINING := $(FAMILIES:%=simulate:random-%,$(LINES)) $(FAMILIES:%=simulate:ra
 # A finely resolved line may move many cells in a frame, and more steps cost little there.
 WIDER := --set rounds=4 --set crossed=true --set hidden=32 --set 'substeps=[0,16,2,2][rank]'
 
-.PHONY: build demo pretrained test hdf5
+.PHONY: build demo pretrained wheel test test-binaries hdf5
 
 build: hdf5
 	cargo build --release --locked --features "$(FEATURES)"
@@ -28,8 +28,22 @@ pretrained: build
 	cp target/pretraining/best.safetensors models/pretrained.safetensors
 	$(MAKE) build
 
-test: hdf5
-	cargo test --locked --features "$(FEATURES)"
+wheel:
+	python3 -m pip wheel --no-deps --wheel-dir dist .
+
+test: test-binaries .venv/installed
+	cargo test --locked --workspace --features "$(FEATURES)"
+	PYTHONPATH=$(CURDIR)/python .venv/bin/pytest
+
+# One build serves the Rust tests and, as a module beside its sources, the Python tests.
+test-binaries: hdf5
+	cargo build --locked --workspace --lib --tests --features "$(FEATURES)"
+	install target/debug/lib_native.so python/discoc/_native.abi3.so
+
+.venv/installed: python/tests/requirements.txt
+	python3 -m venv .venv
+	.venv/bin/pip install --quiet --no-compile --requirement $<
+	touch $@
 
 hdf5:
 	@sh .ci/install-hdf5

@@ -45,19 +45,21 @@ mod testing;
 mod train;
 
 pub use api::{
-    ApplyOptions, BenchJob, BenchOptions, CompileOptions, Data, DiscoverOptions, Discovered, Emit, EvalOptions,
-    Evaluated, Event, ExportOptions, Gradients, Model, Operator, PredictOptions, Predicted, Report, Runtime,
-    SimulateOptions, SweepOptions, TrainOptions, Trained,
+    ApplyOptions, BenchJob, BenchOptions, Buffers, CompileOptions, Data, DiscoverOptions, Discovered, Dynamics, Emit,
+    EvalOptions, Evaluated, Event, ExportOptions, Floats, Gradients, Model, Operator, PredictOptions, Predicted,
+    Report, Runtime, SimulateOptions, SweepOptions, TrainOptions, Trained, Work,
 };
-pub use backend::Device;
+pub use backend::{Device, DeviceName};
 pub use base::diagnostic::Diagnostics;
 pub use base::domain::{Boundary, Domain};
 pub use base::error::{Error, Result};
 pub use base::tensors::Tensor;
 pub use config::{Adjoint, Grid, Setting};
+pub use data::{Array, Place};
 pub use export::Target;
 pub use graph::weights::Slice;
 pub use lang::{Part, Spec};
+pub use model::foreign::Tape;
 pub use solver::Steps;
 pub use study::evaluate::Subset;
 pub use study::score::Theta;

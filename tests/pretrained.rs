@@ -52,3 +52,25 @@ fn a_general_model_takes_its_scales_from_the_context_alone_and_lends_its_weights
     let other = failure(project.run("predict tuned simulate:advection-diffusion,grid=16,trajectories=1 --out no.h5"));
     assert!(other.contains("the model has diffusion-reaction") && !other.contains("random"), "{other}");
 }
+
+#[test]
+fn a_general_model_takes_the_held_sides_that_it_was_trained_with_at_any_values() {
+    let project = Project::new();
+    project.write(
+        "small.disco",
+        "use std.stencils; operator(u) { (0.1 + weight(1, 0, learned)) * laplacian(u) } solver { method: euler, steps: 1 }",
+    );
+    let data = "simulate:random-1-walls,grid=16,trajectories=4,frames=5";
+    project
+        .run(&format!("train small.disco {data} --boundary fixed=0:wall --general true --steps 1 --out general"))
+        .success();
+    let [cold, hot] = [0, 9].map(|value| {
+        project
+            .run(&format!("predict general {data} --names new --boundary fixed={value}:wall --out next.h5"))
+            .success();
+        read_field(&project.path("next.h5"), "new")
+    });
+    assert!(hot[0] > cold[0] + 0.5 && hot[15] == cold[15], "{hot:?} {cold:?}");
+    let other = failure(project.run(&format!("predict general {data} --boundary wall:fixed=0 --out no.h5")));
+    assert!(other.contains("held at a value"), "{other}");
+}

@@ -1,7 +1,6 @@
 //! Data as a user gives it, and the commands that only read it.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 
 use itertools::Itertools;
 use serde_json::json;
@@ -11,10 +10,11 @@ use crate::base::domain::{Boundary, Domain};
 use crate::base::outputs::keep_inputs;
 use crate::base::tensors::Tensor;
 use crate::base::text::{count, metric};
+use crate::base::values::zeros;
 use crate::config::{Reading, Setting, reading};
 use crate::data::convert::convert;
-use crate::data::corpus::{self, Set};
-use crate::data::{Guide, OutputFormat, splits};
+use crate::data::corpus::{self, Set, Trajectory};
+use crate::data::{Array, Guide, OutputFormat, splits};
 use crate::{Error, Result};
 
 /// Trajectories in files or in memory, and how to read them. Each call that takes it opens it anew. With a model,
@@ -22,7 +22,7 @@ use crate::{Error, Result};
 #[derive(Clone, Debug, Default)]
 pub struct Data {
     pub(super) paths: Vec<PathBuf>,
-    pub(super) array: Option<Arc<Tensor>>,
+    pub(super) arrays: Vec<Array>,
     pub(super) options: Vec<(String, String)>,
 }
 
@@ -44,7 +44,21 @@ impl Data {
                 array.shape
             )));
         }
-        Data { array: Some(array.into()), ..Data::default() }.set("axes", axes)
+        Data::arrays([Array::of(array)?])?.set("axes", axes)
+    }
+
+    /// They are read as a NetCDF file's variables if they name their dimensions, and otherwise as a `.npy` or `.npz` file's arrays.
+    pub fn arrays(arrays: impl IntoIterator<Item = Array>) -> Result<Data> {
+        let arrays = arrays.into_iter().collect_vec();
+        match arrays.iter().map(Array::name).duplicates().next() {
+            Some(twice) => Err(Error::Invalid(format!("two arrays are called `{twice}`"))),
+            None => Ok(Data { arrays, ..Data::default() }),
+        }
+    }
+
+    /// Whether it is one array that says nothing of its times or its cells.
+    pub(super) fn is_bare_array(&self) -> bool {
+        matches!(&self.arrays[..], [only] if !only.has_dimensions())
     }
 
     /// Gives an option for reading a value, as its flag does: `set("boundary", "periodic")`, or `set("dt", 0.1)`.
@@ -58,13 +72,21 @@ impl Data {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.paths.is_empty() && self.array.is_none()
+        self.paths.is_empty() && self.arrays.is_empty()
     }
 }
 
 /// Takes the option's value if it is one number, and leaves a list of names.
 fn take_number(option: &mut Vec<String>) -> Option<usize> {
     option.iter().exactly_one().ok()?.parse().ok().inspect(|_| option.clear())
+}
+
+fn frames_of(set: &Set, trajectory: Trajectory) -> Result<Tensor> {
+    let file = &set.files[trajectory.file];
+    let fields = (0..file.description().fields().len()).collect_vec();
+    let frames = (0..file.frames()).map(|frame| file.read(trajectory.index, frame..frame + 1, &fields));
+    let shape = [vec![file.frames(), fields.len()], file.description().grid()].concat();
+    Ok(Tensor { shape, values: frames.flatten_ok().try_collect()? })
 }
 
 impl Runtime<'_> {
@@ -78,11 +100,26 @@ impl Runtime<'_> {
                 count(set.trajectories().count(), "trajectory")
             ))
         })?;
-        let file = &set.files[chosen.file];
-        let fields = (0..file.description().fields().len()).collect_vec();
-        let frames = (0..file.frames()).map(|frame| file.read(chosen.index, frame..frame + 1, &fields));
-        let shape = [vec![file.frames(), fields.len()], file.description().grid()].concat();
-        Ok(Tensor { shape, values: frames.flatten_ok().try_collect()? })
+        frames_of(&set, chosen)
+    }
+
+    /// As [`Runtime::read`], for all that are chosen: `[trajectory, time, field, grid..]`.
+    pub fn read_all(&self, data: &Data) -> Result<Tensor> {
+        let set = corpus::only_set(self.open(data, Guide::None)?)?;
+        if let Some(other) = set.files.iter().find(|file| file.frames() != set.files[0].frames()) {
+            let [own, first] = [other, &set.files[0]].map(|file| count(file.frames(), "frame"));
+            return Err(Error::file(other.path(), format!("it has {own}, but the first has {first}: see --frames")));
+        }
+        let description = set.description();
+        let sizes = [set.trajectories().count(), set.files[0].frames(), description.fields().len()];
+        let shape = [&sizes[..], &description.grid()].concat();
+        let mut values = zeros(shape.iter().fold(1, |len, &axis| axis.saturating_mul(len)))?;
+        let progress = self.progress(sizes[0]);
+        for (to, trajectory) in values.chunks_mut(shape[1..].iter().product()).zip(set.trajectories()) {
+            to.copy_from_slice(&frames_of(&set, trajectory)?.values);
+            progress(1);
+        }
+        Ok(Tensor { shape, values })
     }
 
     /// Rewrites data in the format that `out` asks for: `.nc`, `.mat`, `.npy`, or else HDF5 in The Well's layout.
@@ -163,10 +200,10 @@ impl Runtime<'_> {
     }
 
     fn open_as(&self, data: &Data, reading: &Reading, guide: Guide) -> Result<Vec<Set>> {
-        let sets = match &data.array {
-            Some(array) => corpus::open_array(array.clone(), reading, guide)?,
-            None if data.paths.is_empty() => return Err(Error::Invalid("no data is given".into())),
-            None => corpus::open(&data.paths, reading, guide)?,
+        let sets = match &data.arrays[..] {
+            [] if data.paths.is_empty() => return Err(Error::Invalid("no data is given".into())),
+            [] => corpus::open(&data.paths, reading, guide)?,
+            arrays => corpus::open_arrays(arrays, reading, guide)?,
         };
         self.notices(&corpus::notices(&sets));
         Ok(sets)

@@ -135,7 +135,7 @@ impl Runtime<'_> {
             if let Some(Frozen { frames: [first, last], .. }) =
                 model.frozen.as_ref().filter(|found| set.paths().any(|path| path == found.file.as_str()))
             {
-                let source = if data.array.is_some() { "an array. If this is it, they" } else { "this file, which" };
+                let source = if !data.arrays.is_empty() { "an array. If this is it, they" } else { "this file, which" };
                 self.notice(format!("the operator was found in frames {first} to {last} of {source} are not held out"));
             }
             let scores = evaluation.score(&horizons, theta, self.progress(evaluation.windows.len()))?;

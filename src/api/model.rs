@@ -9,11 +9,12 @@ use serde_json::json;
 use super::{Data, Report, Runtime};
 use crate::base::outputs::keep_inputs;
 use crate::base::tensors::Tensor;
-use crate::base::text::grouped;
+use crate::base::text::{count, grouped};
 use crate::config::{Reading, Setting, solver};
 use crate::data::Guide;
 use crate::data::corpus::Set;
 use crate::lang::Spec;
+use crate::model::adaptation::DICTIONARY;
 use crate::model::import::{Imported, import};
 use crate::model::provenance::ReadingRecord;
 use crate::model::{self, Frozen, System};
@@ -45,6 +46,44 @@ impl Model {
     /// A weight or a slice of a discovered operator's θ, by its name in a model's file: `theta.speed_x`.
     pub fn tensor(&self, name: &str) -> Option<&Tensor> {
         self.inner.weights.get(name)
+    }
+
+    /// What its file would hold. Unlike a file, it can also hold a spec alone.
+    pub fn to_bytes(&self) -> Result<Vec<u8>> {
+        self.inner.to_bytes(&self.path)
+    }
+
+    /// Reads what [`Model::to_bytes`] gave, or a model's file. Messages call it `name`.
+    pub fn from_bytes(name: impl AsRef<Path>, bytes: &[u8]) -> Result<Model> {
+        let path = name.as_ref();
+        Ok(Model { inner: model::Model::from_bytes(path, bytes)?, path: path.into() })
+    }
+
+    /// With the parameters that it was given.
+    pub fn spec(&self) -> &Spec {
+        &self.inner.spec
+    }
+
+    /// Its spec, its size and its systems. For a discovered operator it is what `discoc inspect` says, with `found` in its JSON.
+    pub fn describe(&self) -> Result<Report> {
+        let model::Model { spec, systems, weights, frozen, .. } = &self.inner;
+        if frozen.is_some() {
+            return super::discover::describe(&self.inner, &Default::default());
+        }
+        let learned = weights.iter().filter(|(key, _)| !key.starts_with(DICTIONARY));
+        let learned: usize = learned.map(|(_, tensor)| tensor.values.len()).sum();
+        let context =
+            systems.first().map(|system| spec.networks(&system.any_domain(spec)?)).transpose()?.map(|own| own.context);
+        let given = spec.given().iter().map(|(name, value)| format!(", {name}={value}")).join("");
+        let mut text = format!("{}{given}", spec.name());
+        text.extend(
+            context
+                .map(|frames| format!(": {}, and a context of {}", count(learned, "weight"), count(frames, "frame"))),
+        );
+        text.extend(systems.iter().map(|system| format!("\n  {system}")));
+        let names = systems.iter().map(|system| &system.name).collect_vec();
+        let json = json!({"spec": spec.name(), "parameters": spec.given(), "weights": learned, "context": context, "systems": names});
+        Ok(Report::new(text + "\n", json))
     }
 
     /// The options of [`Model::with_solver`].
@@ -149,7 +188,7 @@ impl Runtime<'_> {
         }
         let mut readings = model.readings();
         readings.iter_mut().filter(|_| !same_frames).for_each(|known| known.options.frames = None);
-        let data = if data.array.is_some() { &self.sampled_as(&mut readings, data)? } else { data };
+        let data = if data.is_bare_array() { &self.sampled_as(&mut readings, data)? } else { data };
         let sets = self.open(data, Guide::Applied(&readings))?;
         if let (Some(Frozen { trajectory, file, .. }), 2..) =
             (&model.frozen, sets.iter().flat_map(Set::trajectories).count())

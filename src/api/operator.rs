@@ -1,6 +1,8 @@
 //! The operator, as the library's users have it.
 
 use itertools::{Itertools, izip};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
 
 use super::Runtime;
 use crate::base::domain::Domain;
@@ -19,10 +21,10 @@ use crate::{Error, Result};
 /// A state is `[field, grid..]`, row-major, with any hidden fields last. A batch is states end to end, with one θ for each or
 /// one for all. A sample's result never depends on its batch or on the number of threads.
 pub struct Operator {
-    runner: Box<dyn Runner>,
-    domain: Domain,
+    pub(super) runner: Box<dyn Runner>,
+    pub(super) domain: Domain,
     /// With any hidden fields.
-    state_len: usize,
+    pub(super) state_len: usize,
     pub(super) layout: Layout,
     pub(super) declared: Vec<Weight>,
     learned: Vec<Option<Vec<f32>>>,
@@ -89,6 +91,25 @@ impl Operator {
     /// A θ with each weight uniform within 1/sqrt(fan-in).
     pub fn random_theta(&self, seed: u64) -> Vec<f32> {
         self.layout.random_theta(seed)
+    }
+
+    /// That of a state: `[field, grid..]`.
+    pub fn state_shape(&self) -> Vec<usize> {
+        [&[self.state_len / self.domain.cells()], &self.domain.grid[..]].concat()
+    }
+
+    /// That of a sample's constant fields: `[constant field, grid..]`.
+    pub fn constants_shape(&self) -> Vec<usize> {
+        [&[self.domain.constants], &self.domain.grid[..]].concat()
+    }
+
+    /// Each layer that the spec marks `weights: learned`, with values that training could start from.
+    pub fn initial_learned(&self, seed: u64) -> Vec<(String, Tensor)> {
+        let mut random = ChaCha8Rng::seed_from_u64(seed);
+        let initial = |weight: &Weight| {
+            (weight.name.clone(), Tensor { shape: weight.shape.clone(), values: weight.initial_values(&mut random) })
+        };
+        self.declared.iter().map(initial).collect()
     }
 
     /// Gives the values of a layer that the spec marks `weights: learned`.
@@ -182,6 +203,14 @@ impl Operator {
         Ok(Gradients { u: values, theta, learned: learned.collect() })
     }
 
+    pub(super) fn samples_in(&self, len: usize) -> Result<usize> {
+        let state_len = self.state_len;
+        if !len.is_multiple_of(state_len) {
+            return Err(Error::Invalid(format!("u has {len} values, which is no multiple of a state's {state_len}")));
+        }
+        Ok(len / state_len)
+    }
+
     fn run(&self, job: Job, theta: &[f32], u: &[f32], cotangent: &[f32]) -> Result<Outputs> {
         let missing = |weight: &Weight| {
             Error::Invalid(format!("the operator needs learned weights `{}` of shape {:?}", weight.name, weight.shape))
@@ -190,13 +219,7 @@ impl Operator {
             .map(|(values, weight)| values.as_deref().ok_or_else(|| missing(weight)));
         let learned: Vec<_> = learned.try_collect()?;
         let state_len = self.state_len;
-        if !u.len().is_multiple_of(state_len) {
-            return Err(Error::Invalid(format!(
-                "u has {} values, which is no multiple of a state's {state_len}",
-                u.len()
-            )));
-        }
-        let batch = u.len() / state_len;
+        let batch = self.samples_in(u.len())?;
         let thetas = rows(theta, self.theta_len(), batch).ok_or_else(|| {
             let each = if batch > 0 && theta.len().is_multiple_of(batch) { theta.len() / batch } else { theta.len() };
             Error::Invalid(self.layout.misfit(each).unwrap_or_default())

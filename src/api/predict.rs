@@ -12,7 +12,7 @@ use super::{Data, Event, Model, Report, Runtime};
 use super::{describe_steps, stiffness_notice};
 use crate::base::tensors::Tensor;
 use crate::base::text::{count, grouped, score, significant, table};
-use crate::data::corpus;
+use crate::data::{Place, corpus};
 use crate::study::forecast::{Excursion, Outcome, Request, focus, forecast};
 use crate::{Error, Result};
 
@@ -86,7 +86,17 @@ pub struct Predicted {
     pub fields: Vec<String>,
     /// The names of the grid's axes, which are in the model's order.
     pub axes: Vec<String>,
-    /// The index that the first of them has in the data: that of the frame after the context.
+    /// Along each of those axes, if the data has any.
+    pub coordinates: Vec<Option<Vec<f64>>>,
+    /// The frames' times, for each trajectory or, if they are the same in all, once.
+    pub times: Vec<Vec<f64>>,
+    /// Such as `s`, or `hours since 2020-01-01`.
+    pub time_unit: Option<String>,
+    /// The number that each trajectory has in the data.
+    pub trajectories: Vec<usize>,
+    /// If the data was in memory, where each field lay in it. Deviations over samples have no place.
+    pub places: Vec<Place>,
+    /// The index that the first frame has in the data: that of the frame after the context.
     pub first_frame: usize,
     /// What the solver did, and the errors of the frames that the data has too.
     pub report: Report,
@@ -139,6 +149,8 @@ impl Runtime<'_> {
         let Outcome {
             frames,
             fields,
+            times,
+            coordinates,
             first_frame,
             steps: solver,
             errors,
@@ -207,6 +219,17 @@ impl Runtime<'_> {
         });
         fitted.inspect(|own| json["fit"] = own.report().json);
         let axes = set.description().axes.iter().map(|axis| axis.name.clone()).collect();
-        Ok(Predicted { frames, fields, axes, first_frame, report: Report { text, json, failed: !blow_ups.is_empty() } })
+        Ok(Predicted {
+            frames,
+            fields,
+            axes,
+            coordinates,
+            times,
+            time_unit: set.files[0].time_unit().map(|unit| unit.text.clone()),
+            trajectories: set.trajectories().map(|own| set.files[own.file].number(own.index)).collect(),
+            places: matched.fields.iter().sorted().filter_map(|&field| set.files[0].place(field)).collect(),
+            first_frame,
+            report: Report { text, json, failed: !blow_ups.is_empty() },
+        })
     }
 }

@@ -1,11 +1,12 @@
 //! The choice of a back end, made at run time.
 
 use std::fmt;
+use std::str::FromStr;
 
 use super::Backend;
 use super::cpu::Cpu;
 use super::cuda::{Choice, Gpu};
-use crate::Result;
+use crate::{Error, Result};
 
 /// Where kernels run. The default is the CPU, on the threads of the caller's `rayon` pool.
 ///
@@ -61,5 +62,48 @@ impl Device {
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         f.write_str(&on_device!(self, |backend| backend.name()))
+    }
+}
+
+/// A device as `--device` names it: `cpu`, `cuda`, `cuda:N` or `cuda-emulated`.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[non_exhaustive]
+pub enum DeviceName {
+    /// See [`Device::default`].
+    #[default]
+    Cpu,
+    /// With the GPU's number, if one is given.
+    Cuda(Option<usize>),
+    /// See [`Device::cuda_emulated`].
+    Emulated,
+}
+
+impl FromStr for DeviceName {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<DeviceName> {
+        match &*text.to_lowercase() {
+            "cpu" => Ok(DeviceName::Cpu),
+            "cuda" => Ok(DeviceName::Cuda(None)),
+            "cuda-emulated" => Ok(DeviceName::Emulated),
+            other => other
+                .strip_prefix("cuda:")
+                .and_then(|number| number.parse().ok())
+                .map(|number| DeviceName::Cuda(Some(number)))
+                .ok_or_else(|| Error::Invalid("use cpu, cuda, cuda:N or cuda-emulated".into())),
+        }
+    }
+}
+
+impl DeviceName {
+    /// Unless one is named, the ranks on a machine take its GPUs in turn.
+    pub fn open(self, local_rank: usize, allows_tf32: bool) -> Result<Device> {
+        match self {
+            DeviceName::Cuda(Some(number)) => Device::cuda(number, allows_tf32),
+            DeviceName::Cuda(None) => Device::cuda_of_rank(local_rank, allows_tf32),
+            _ if allows_tf32 => Err(Error::Invalid("--tf32 needs --device cuda".into())),
+            DeviceName::Cpu => Ok(Device::default()),
+            DeviceName::Emulated => Device::cuda_emulated(),
+        }
     }
 }

@@ -17,7 +17,7 @@ mod toolchain;
 use std::borrow::Cow;
 use std::ops::{DerefMut, Range};
 
-pub use device::Device;
+pub use device::{Device, DeviceName};
 pub(crate) use device::{Processor, on_device};
 pub use ports::{Call, Pass, Ports, Shared, Sums};
 
@@ -73,6 +73,23 @@ pub trait Backend: Clone + Send + Sync + 'static {
     /// All rows, end to end.
     fn download<'a>(&self, values: &'a Self::Values) -> Result<Cow<'a, [f32]>>;
     fn release(&self, buffer: Self::Buffer) -> Result<Vec<f32>>;
+
+    /// As `view`, for rows of `len` values that another library keeps at these addresses. One row serves all samples.
+    ///
+    /// # Safety
+    /// The device can read each row, and nothing writes it, for as long as the view is in use.
+    unsafe fn view_at<'a>(&self, addresses: &[usize], len: usize) -> Result<Cow<'a, Self::Values>>;
+    /// Writes `len` values of each row to its address.
+    ///
+    /// # Safety
+    /// The device can write there, and nothing else reads or writes there meanwhile.
+    unsafe fn copy_to(&self, addresses: &[usize], len: usize, values: &Self::Values) -> Result<()>;
+    /// Puts `work` after all that is on another library's CUDA stream, and before all that is put there later.
+    /// Without a stream, it waits for the work.
+    ///
+    /// # Safety
+    /// The stream is a live one.
+    unsafe fn within_stream<R>(&self, stream: Option<usize>, work: impl FnOnce() -> Result<R>) -> Result<R>;
 
     fn compile(&self, plan: &Plan, sums: Sums) -> Result<Self::Program>;
     fn workspace(&self, program: &Self::Program, samples: usize) -> Result<Self::Workspace>;
@@ -138,6 +155,6 @@ pub trait Collective {
     fn watching(&self, wait: &mut dyn FnMut() -> Result<()>) -> Result<()>;
 }
 
-fn misfit() -> crate::Error {
+pub fn misfit() -> crate::Error {
     crate::Error::Invalid("a buffer does not fit the compiled program".into())
 }

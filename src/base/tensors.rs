@@ -1,5 +1,6 @@
 //! Named float tensors in safetensors files.
 
+use std::borrow::Cow;
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom, Write};
@@ -47,13 +48,23 @@ pub fn write<'a>(
     tensors: impl IntoIterator<Item = (&'a str, Borrowed<'a>)>,
     notes: Notes,
 ) -> Result<()> {
+    let pieces = encode(path, tensors, notes)?;
+    guard.write(path, None, |file| pieces.iter().try_for_each(|bytes| file.write_all(bytes)).at(path))
+}
+
+/// A file's bytes, in pieces. `path` is what messages call it.
+pub fn encode<'a>(
+    path: &Path,
+    tensors: impl IntoIterator<Item = (&'a str, Borrowed<'a>)>,
+    notes: Notes,
+) -> Result<Vec<Cow<'a, [u8]>>> {
     let mut end = 0;
     let mut infos = vec![];
     let mut data = vec![];
     for (name, Borrowed(shape, values)) in tensors {
         let data_offsets = (end, end + size_of_val(values));
         infos.push((name.to_owned(), TensorInfo { dtype: Dtype::F32, shape: shape.into(), data_offsets }));
-        data.push(bytemuck::cast_slice(values));
+        data.push(Cow::Borrowed(bytemuck::cast_slice(values)));
         end = data_offsets.1;
     }
     let mut header = serde_json::to_vec(&Metadata::new(Some(notes), infos).at(path)?).at(path)?;
@@ -62,9 +73,7 @@ pub fn write<'a>(
         return Err(Error::file(path, "its description would be over 100 MB, which no safetensors reader opens"));
     }
     let length = (header.len() as u64).to_le_bytes();
-    guard.write(path, None, |file| {
-        [&length[..], &header].into_iter().chain(data).try_for_each(|bytes| file.write_all(bytes)).at(path)
-    })
+    Ok([length.to_vec().into(), header.into()].into_iter().chain(data).collect())
 }
 
 /// An open safetensors file. Tensors are read one at a time, so a model is never in memory twice.

@@ -23,6 +23,7 @@ mod sweep;
 mod terminal;
 mod train;
 
+use std::ffi::OsString;
 use std::io::Write;
 use std::process::ExitCode;
 
@@ -90,21 +91,26 @@ struct Printout {
 
 /// Runs the command line.
 pub fn main() -> ExitCode {
-    let Cli { command, common } = Cli::parse();
+    if succeeds(std::env::args_os()) { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+/// Runs a command line, whose first word is the program's name. Help and usage errors end the process.
+pub fn succeeds(words: impl IntoIterator<Item = OsString>) -> bool {
+    let Cli { command, common } = Cli::parse_from(words);
     let Printout { text, has_failed } = match common.in_thread_pool(|| run(command, &common)) {
         Ok(printout) => printout,
         Err(fault) => {
             print::error(&fault);
-            return ExitCode::FAILURE;
+            return false;
         }
     };
     let mut stdout = std::io::stdout().lock();
     match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
         Err(fault) if fault.kind() != std::io::ErrorKind::BrokenPipe => {
             print::error(&Error::File { path: "standard output".into(), cause: fault.to_string() });
-            ExitCode::FAILURE
+            false
         }
-        _ => ExitCode::from(u8::from(has_failed)),
+        _ => !has_failed,
     }
 }
 

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use super::settings::{Given, OfReading, positive};
 use super::terminal::Terminal;
-use crate::{Data, Device, Domain, Error, EvalOptions, Grid, Result, Runtime};
+use crate::{Data, Device, DeviceName, Domain, Error, EvalOptions, Grid, Result, Runtime};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -13,7 +13,7 @@ pub struct Common {
     #[arg(long = "set", value_name = "NAME=VALUE", global = true, value_parser = assignment)]
     pub settings: Vec<(String, String)>,
     /// `cpu`, `cuda`, `cuda:N` for one of several GPUs, or `cuda-emulated` to run the CUDA kernels on the host
-    #[arg(long, global = true, default_value = "cpu", value_parser = device)]
+    #[arg(long, global = true, default_value = "cpu")]
     device: DeviceName,
     /// Let cuBLAS round to TF32: faster, with errors of about 1e-3 in θ
     #[arg(long, global = true)]
@@ -27,26 +27,6 @@ pub struct Common {
     /// Print one JSON value on standard output
     #[arg(long, global = true)]
     pub json: bool,
-}
-
-#[derive(Clone, Copy)]
-enum DeviceName {
-    Cpu,
-    Cuda(Option<usize>),
-    Emulated,
-}
-
-fn device(text: &str) -> Result<DeviceName, &'static str> {
-    match &*text.to_lowercase() {
-        "cpu" => Ok(DeviceName::Cpu),
-        "cuda" => Ok(DeviceName::Cuda(None)),
-        "cuda-emulated" => Ok(DeviceName::Emulated),
-        other => other
-            .strip_prefix("cuda:")
-            .and_then(|number| number.parse().ok())
-            .map(|number| DeviceName::Cuda(Some(number)))
-            .ok_or("use cpu, cuda, cuda:N or cuda-emulated"),
-    }
 }
 
 fn assignment(text: &str) -> Result<(String, String), &'static str> {
@@ -72,15 +52,8 @@ impl Common {
         Ok(Runtime::new(self.device(0)?).on_event(Terminal::default().into_callback()))
     }
 
-    /// Unless one is named, the ranks on a machine take its GPUs in turn.
     pub fn device(&self, local_rank: usize) -> Result<Device> {
-        match self.device {
-            DeviceName::Cuda(Some(number)) => Device::cuda(number, self.tf32),
-            DeviceName::Cuda(None) => Device::cuda_of_rank(local_rank, self.tf32),
-            _ if self.tf32 => Err(Error::Invalid("--tf32 needs --device cuda".into())),
-            DeviceName::Cpu => Ok(Device::default()),
-            DeviceName::Emulated => Device::cuda_emulated(),
-        }
+        self.device.open(local_rank, self.tf32)
     }
 }
 

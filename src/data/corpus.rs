@@ -13,9 +13,8 @@ use super::layouts::Wanted;
 use super::sizes::{self, Size};
 use super::source::Source;
 use super::storage::handles::Handles;
-use super::{Dataset, Description, Guide, Reading, ReadingRecord, runs};
+use super::{Array, Dataset, Description, Guide, Reading, ReadingRecord, runs};
 use crate::base::files::Context;
-use crate::base::tensors::Tensor;
 use crate::base::text::{count, significant};
 use crate::{Error, Result};
 
@@ -48,8 +47,8 @@ pub fn open(paths: &[PathBuf], reading: &Reading, guide: Guide) -> Result<Vec<Se
     Ok(sets)
 }
 
-pub fn open_array(array: Arc<Tensor>, reading: &Reading, guide: Guide) -> Result<Vec<Set>> {
-    open_found(&["<array>".into()], Handles::of_array(array), reading, guide)
+pub fn open_arrays(arrays: &[Array], reading: &Reading, guide: Guide) -> Result<Vec<Set>> {
+    open_found(&["<array>".into()], Handles::of_arrays(arrays), reading, guide)
 }
 
 fn open_found(found: &[PathBuf], handles: Handles, reading: &Reading, guide: Guide) -> Result<Vec<Set>> {

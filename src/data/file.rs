@@ -43,7 +43,7 @@ pub struct DataFile {
     /// For each axis, whether it is read from its far end.
     reversed: Vec<bool>,
     /// The stored channel for each of the description's.
-    channels: Vec<usize>,
+    pub(super) channels: Vec<usize>,
     clock: Conversion,
     /// Whether its times are even ones that were rounded too far.
     has_rounded_times: bool,
@@ -119,7 +119,7 @@ impl DataFile {
                 );
             }
         }
-        if self.handles.array.is_some() || self.simulator().is_some() {
+        if !self.handles.arrays.is_empty() || self.simulator().is_some() {
             return Ok(());
         }
         let size = self.path.metadata()?.len();
@@ -145,11 +145,11 @@ impl DataFile {
 
     /// Whether its values cannot change unless the file itself does.
     pub fn is_self_contained(&self) -> bool {
-        self.handles.array.is_none()
-            && self.contents.arrays.iter().all(|array| match &array.values.storage {
-                Storage::Hdf5 { name, .. } => self.lies_elsewhere(name).is_ok_and(|elsewhere| !elsewhere),
-                Storage::Raw(_) | Storage::Simulated(_) => true,
-            })
+        self.contents.arrays.iter().all(|array| match &array.values.storage {
+            Storage::Hdf5 { name, .. } => self.lies_elsewhere(name).is_ok_and(|elsewhere| !elsewhere),
+            Storage::Raw(_) | Storage::Simulated(_) => true,
+            Storage::Memory(_) => false,
+        })
     }
 
     /// A box in the middle of the grid that stands for all of it.

@@ -16,6 +16,7 @@ pub mod identity;
 mod layouts;
 mod mask;
 mod missing;
+mod place;
 mod resample;
 mod runs;
 pub mod seen;
@@ -38,6 +39,8 @@ pub use coefficients::Coefficients;
 pub use dataset::Dataset;
 pub use description::{Axis, Description, Direction, Variable};
 pub use guide::Guide;
+pub use place::Place;
+pub use storage::memory::Array;
 pub use write::{Format as OutputFormat, Particulars, Writer};
 
 /// Why a file cannot be read, before its name is added.

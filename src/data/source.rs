@@ -38,7 +38,7 @@ pub struct Source {
     /// For each frame. Empty if they are those of one file, as it stores them.
     places: Vec<Place>,
     /// The files' channel for each of the description's.
-    channels: Vec<usize>,
+    pub(super) channels: Vec<usize>,
 }
 
 /// `frames` a few at a time, if each has so many `values`.

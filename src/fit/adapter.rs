@@ -9,7 +9,7 @@ use crate::backend::Device;
 use crate::base::values::Units;
 use crate::config::scaling::{Per, Rule};
 use crate::lang::{Part, Spec};
-use crate::model::adaptation::{Adapted, Adapter, PARTS};
+use crate::model::adaptation::{Adapted, Adapter, PARTS, places_in_use};
 use crate::model::{Context, Model, Predictor, Scaler, System};
 use crate::{Error, Result};
 
@@ -73,10 +73,8 @@ impl Adapter for Fitting {
         let (theta, composition) = composed.unzip();
         let theta = theta.unwrap_or_else(|| discovered.into());
         let Some(refiner) = &self.refiner else { return Ok((theta, Adapted { composition, refinement: None })) };
-        let len = discovered.len();
         let parts = composition.as_ref().map_or(1, |own| own.entries.len().max(1));
-        let is_used = |&index: &usize| index < parts * len || (PARTS * len..PARTS * len + parts).contains(&index);
-        let free = (0..theta.len()).filter(is_used).collect_vec();
+        let free = places_in_use(parts, discovered.len()).filter(|&place| place < theta.len()).collect_vec();
         let (refinement, refined) = refiner.refine(&scaler.standardise(context)?.0, run, &theta, free)?.unzip();
         Ok((refined.unwrap_or(theta), Adapted { composition, refinement }))
     }

@@ -16,7 +16,7 @@ use crate::base::domain::Domain;
 use crate::base::metrics::mean_square_error;
 use crate::config::solver::Settings;
 use crate::lang::Spec;
-use crate::model::adaptation::{Composition, PARTS};
+use crate::model::adaptation::{Composition, PARTS, joined};
 use crate::model::sensitivity::{Follower, Shot, follower};
 
 /// The subsets of each size that go through the solver.
@@ -115,12 +115,6 @@ impl Composer {
         let parts = entries.iter().map(|&entry| &self.dictionary[entry][..]);
         joined(&parts.collect_vec(), weights.as_slice())
     }
-}
-
-/// Places that are left over repeat a part, since 0 times what is not finite would spoil the sum.
-fn joined(parts: &[&[f32]], weights: &[f64]) -> Vec<f32> {
-    let weights = weights.iter().map(|&weight| weight as f32).pad_using(PARTS, |_| 0.0);
-    parts.iter().cycle().take(PARTS).flat_map(|part| part.iter().copied()).chain(weights).collect()
 }
 
 /// The subsets of this size whose least squares explain most, among those whose weights are all above 0.

@@ -119,6 +119,11 @@ impl Spec {
         Spec::new(read(path)?, &find, &[])
     }
 
+    /// What was parsed, without the files that it uses.
+    pub fn text(&self) -> &str {
+        &self.files[0].text
+    }
+
     pub(crate) fn ships(name: &str) -> bool {
         SHIPPED.iter().any(|(shipped, _)| *shipped == name)
     }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use super::Context;
@@ -12,6 +13,18 @@ use crate::base::values::Units;
 pub const DICTIONARY: &str = "dictionary";
 /// The most operators in a sum. A search always has so many, and gives those that it does not need a weight of 0.
 pub const PARTS: usize = 4;
+
+/// The θ of a sum of [`PARTS`]. Places that are left over repeat a part, since 0 times what is not
+/// finite would spoil the sum.
+pub fn joined(parts: &[&[f32]], weights: &[f64]) -> Vec<f32> {
+    let weights = weights.iter().map(|&weight| weight as f32).pad_using(PARTS, |_| 0.0);
+    parts.iter().cycle().take(PARTS).flat_map(|part| part.iter().copied()).chain(weights).collect()
+}
+
+/// Where that θ has its first `parts`, of `len` values each, and then their weights.
+pub fn places_in_use(parts: usize, len: usize) -> impl Iterator<Item = usize> {
+    (0..parts * len).chain(PARTS * len..PARTS * len + parts)
+}
 
 #[derive(Clone, Copy, Default)]
 pub struct Adaptation {

@@ -61,6 +61,11 @@ impl<B: Backend> Compiled<B> {
         Ok(Rate { operator: self, parameters, workspaces, frame: 0 })
     }
 
+    /// As `bind`, for one stage, with the workspace that an earlier evaluation left.
+    pub fn resume<'a>(&'a self, parameters: Parameters<'a, B>, workspace: B::Workspace) -> Rate<'a, B> {
+        Rate { operator: self, parameters, workspaces: vec![workspace], frame: 0 }
+    }
+
     pub fn advance(
         &self,
         backend: &B,
@@ -131,6 +136,11 @@ pub struct Rate<'a, B: Backend> {
 }
 
 impl<B: Backend> Rate<'_, B> {
+    /// That of its last stage.
+    pub fn into_workspace(mut self) -> Option<B::Workspace> {
+        self.workspaces.pop()
+    }
+
     fn call<'a>(&'a mut self, at: &Point<'a, B>, ports: Ports<'a, B>) -> [Call<'a, B>; 1] {
         let Parameters { theta, constants, forcings, .. } = self.parameters;
         let ports =

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::adaptation::{Adapted, Entry, PARTS};
+use super::adaptation::{Adapted, Entry, places_in_use};
 use super::{Context, Model, Part, Predictor, System};
 use crate::backend::control::{Interval, SLACK};
 use crate::base::domain::Domain;
@@ -92,8 +92,7 @@ impl Model {
                 let cause = "no sum of the dictionary's operators explains this context better than standing still";
                 return Err(Error::Invalid(format!("{cause}: leave out --compose, or give --dictionary other data")));
             }
-            theta.truncate(PARTS * predictor.theta_len + parts);
-            theta.drain(parts * predictor.theta_len..PARTS * predictor.theta_len);
+            theta = places_in_use(parts, predictor.theta_len).map(|place| theta[place]).collect();
             origin.parts = composition.entries.iter().map(|&entry| system.dictionary[entry].clone()).collect();
         }
         let spec = self.spec.frozen().sum_of(origin.parts.len());

@@ -5,6 +5,8 @@ use std::sync::OnceLock;
 use itertools::Itertools;
 
 use super::compiled::{Compiled, DifferentiableOperator, Parameters, View, for_each_batch, view_of};
+use super::foreign::{ForeignOperands, Tape};
+use crate::Result;
 use crate::backend::{Backend, Device, on_device};
 use crate::base::domain::Domain;
 use crate::config::Adjoint;
@@ -12,17 +14,26 @@ use crate::config::solver::Settings;
 use crate::lang::{Lowered, OperatorNetwork, Part, Spec};
 use crate::solver::adjoint::Gradients;
 use crate::solver::{Differentiable, Extent, Interval, Point, RightHandSide, Steps, all_finite};
-use crate::{Error, Result};
 
 /// Gradients are those of the result's product with a cotangent.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Job {
     /// At t = 0.
     Rate,
+    /// At a time within the frame.
+    RateAt(f32),
+    /// As `Rate`, and it keeps what `RateGradients` would compute again.
+    TapedRate,
     RateGradients,
     Step(Interval),
     /// Over one frame.
     StepGradients(Adjoint),
+}
+
+impl Job {
+    pub fn has_gradients(self) -> bool {
+        matches!(self, Job::RateGradients | Job::StepGradients(_))
+    }
 }
 
 /// One sample's. What a job or an operator does not read may be empty.
@@ -59,6 +70,10 @@ pub trait Runner: Send + Sync {
         let mut prepared = self.prepare(job, samples, learned)?;
         prepared.run().and_then(|()| prepared.outputs())
     }
+
+    /// # Safety
+    /// Each of the rows has the length that the job takes, and is fit for [`Backend::view_at`] or [`Backend::copy_to`].
+    unsafe fn run_foreign(&self, job: Job, operands: &ForeignOperands, tape: Option<Tape>) -> Result<Option<Tape>>;
 }
 
 /// A job whose inputs are on its device.
@@ -87,8 +102,8 @@ pub fn runner(device: &Device, spec: &Spec, domain: &Domain) -> Result<Box<dyn R
     })))
 }
 
-struct Programs<B: Backend> {
-    backend: B,
+pub(super) struct Programs<B: Backend> {
+    pub backend: B,
     spec: Spec,
     domain: Domain,
     solver: Settings,
@@ -128,6 +143,79 @@ impl<B: Backend> Programs<B> {
     fn differentiable(&self) -> Result<&DifferentiableOperator<B>> {
         built_once(&self.differentiable, || DifferentiableOperator::new(&self.backend, &self.spec, &self.domain))
     }
+
+    /// Kernels are built here, and not by whichever thread comes first.
+    pub(super) fn build(&self, job: Job) -> Result<()> {
+        match job {
+            Job::Rate | Job::RateAt(_) => Ok(()),
+            Job::TapedRate | Job::RateGradients => self.rate_with_gradients().map(drop),
+            Job::Step(_) => self.for_solver().map(drop),
+            Job::StepGradients(_) => self.differentiable().map(drop),
+        }
+    }
+
+    pub(super) fn batch<'a>(&self, job: Job, given: Given<'a, B>) -> Result<Batch<'a, B>> {
+        let backend = &self.backend;
+        let extent = Extent { samples: given.samples, len: self.rate.result_len };
+        Ok(Batch {
+            time: match job {
+                Job::RateAt(time) => backend.upload(&vec![&[time][..]; extent.samples])?,
+                _ => backend.zeros(extent.samples, 1)?,
+            },
+            values: extent.zeros(backend)?,
+            sums: backend.zeros(extent.samples, if job.has_gradients() { self.sums_len } else { 0 })?,
+            steps: vec![],
+            workspace: None,
+            given,
+        })
+    }
+
+    pub(super) fn run_batch(&self, backend: &B, job: Job, learned: &[View<B>], batch: &mut Batch<B>) -> Result<()> {
+        let Batch { given, time, values, sums, steps, workspace } = batch;
+        let Given { samples, state, theta, constants, cotangent, forcing } = &*given;
+        let parameters =
+            Parameters { samples: *samples, theta: &**theta, constants: &**constants, learned, forcings: forcing };
+        let at = Point { state: &**state, time: &**time, controls: None, stage: 0 };
+        match job {
+            Job::Rate | Job::RateAt(_) | Job::TapedRate => {
+                let operator = if job == Job::TapedRate { self.rate_with_gradients()? } else { &self.rate };
+                let mut rate = operator.bind(backend, parameters, 1)?;
+                backend.replay(&mut Default::default(), |backend| rate.evaluate(backend, &at, values))?;
+                *workspace = rate.into_workspace().filter(|_| job == Job::TapedRate);
+                Ok(())
+            }
+            Job::RateGradients => {
+                let operator = self.rate_with_gradients()?;
+                let is_taped = workspace.is_some();
+                let mut rate = match workspace.take() {
+                    Some(taped) => operator.resume(parameters, taped),
+                    None => operator.bind(backend, parameters, 1)?,
+                };
+                backend.replay(&mut Default::default(), |backend| {
+                    backend.clear(sums)?;
+                    if !is_taped {
+                        // No gradient reads du/dt, so the state's may take its place.
+                        rate.evaluate(backend, &at, values)?;
+                    }
+                    rate.pull_back(backend, &at, cotangent, values, sums)
+                })
+            }
+            Job::Step(interval) => {
+                backend.copy(values, state)?;
+                let intervals = vec![interval; *samples];
+                let outcomes = self.for_solver()?.advance(backend, &self.solver, parameters, values, &intervals)?;
+                all_finite(outcomes).map(|taken| *steps = taken)
+            }
+            Job::StepGradients(adjoint) => {
+                let seed = |_, _: &B::Values, gradient: &mut B::Values| backend.copy(gradient, cotangent);
+                let intervals = [vec![Interval::FRAME; *samples]];
+                let found =
+                    self.differentiable()?.through_solver(backend, adjoint, parameters, state, &intervals, seed)?;
+                Gradients { of_state: *values, sums: *sums, steps: *steps } = found;
+                Ok(())
+            }
+        }
+    }
 }
 
 impl<B: Backend> Runner for Programs<B> {
@@ -138,34 +226,26 @@ impl<B: Backend> Runner for Programs<B> {
         learned: &[&'a [f32]],
     ) -> Result<Box<dyn Prepared + 'a>> {
         let backend = &self.backend;
-        let has_gradients = matches!(job, Job::RateGradients | Job::StepGradients(_));
-        let sums_len = if has_gradients { self.sums_len } else { 0 };
-        // Kernels are built here, and not by whichever thread comes first.
-        match job {
-            Job::Rate => {}
-            Job::RateGradients => _ = self.rate_with_gradients()?,
-            Job::Step(_) => _ = self.for_solver()?,
-            Job::StepGradients(_) => _ = self.differentiable()?,
-        }
+        self.build(job)?;
         let batch = |samples: &'a [Operands]| {
-            let extent = Extent { samples: samples.len(), len: self.rate.result_len };
-            Ok::<_, Error>(Batch {
+            let given = Given {
+                samples: samples.len(),
                 state: view_of(backend, samples, |sample| sample.state)?,
                 theta: view_of(backend, samples, |sample| sample.theta)?,
                 constants: view_of(backend, samples, |sample| sample.constants)?,
                 cotangent: view_of(backend, samples, |sample| sample.cotangent)?,
                 forcing: [view_of(backend, samples, |sample| sample.forcing)?],
-                time: backend.zeros(extent.samples, 1)?,
-                values: extent.zeros(backend)?,
-                spare: backend.zeros(extent.samples, if job == Job::RateGradients { extent.len } else { 0 })?,
-                sums: backend.zeros(extent.samples, sums_len)?,
-                steps: vec![],
-                samples: extent.samples,
-            })
+            };
+            self.batch(job, given)
         };
         let batches = samples.chunks(B::BATCH).map(batch).try_collect()?;
         let learned = learned.iter().map(|values| backend.share(values)).try_collect()?;
         Ok(Box::new(Loaded { programs: self, job, learned, batches }))
+    }
+
+    unsafe fn run_foreign(&self, job: Job, operands: &ForeignOperands, tape: Option<Tape>) -> Result<Option<Tape>> {
+        // SAFETY: it asks what this does.
+        unsafe { self.run_at(job, operands, tape) }
     }
 }
 
@@ -176,74 +256,32 @@ struct Loaded<'a, B: Backend> {
     batches: Vec<Batch<'a, B>>,
 }
 
-struct Batch<'a, B: Backend> {
-    samples: usize,
-    state: View<'a, B>,
-    theta: View<'a, B>,
-    constants: View<'a, B>,
-    cotangent: View<'a, B>,
-    forcing: [View<'a, B>; 1],
-    time: B::Buffer,
-    /// For du/dt, where only its gradients are wanted.
-    spare: B::Buffer,
+/// A batch's [`Operands`] on the device.
+pub(super) struct Given<'a, B: Backend> {
+    pub samples: usize,
+    pub state: View<'a, B>,
+    pub theta: View<'a, B>,
+    pub constants: View<'a, B>,
+    pub cotangent: View<'a, B>,
+    pub forcing: [View<'a, B>; 1],
+}
+
+pub(super) struct Batch<'a, B: Backend> {
+    pub given: Given<'a, B>,
+    pub time: B::Buffer,
     /// As in [`Outputs`].
-    values: B::Buffer,
-    sums: B::Buffer,
-    steps: Vec<Steps>,
+    pub values: B::Buffer,
+    pub sums: B::Buffer,
+    pub steps: Vec<Steps>,
+    /// What [`Job::TapedRate`] leaves, and [`Job::RateGradients`] takes if it is there.
+    pub workspace: Option<B::Workspace>,
 }
 
 impl<B: Backend> Prepared for Loaded<'_, B> {
     fn run(&mut self) -> Result<()> {
         let Loaded { programs, job, learned, batches } = self;
-        let run = |backend: &B, batch: &mut Batch<B>| {
-            let parameters = Parameters {
-                samples: batch.samples,
-                theta: &*batch.theta,
-                constants: &*batch.constants,
-                learned,
-                forcings: &batch.forcing,
-            };
-            let at = Point { state: &*batch.state, time: &*batch.time, controls: None, stage: 0 };
-            match *job {
-                Job::Rate => {
-                    let mut rate = programs.rate.bind(backend, parameters, 1)?;
-                    backend.replay(&mut Default::default(), |backend| rate.evaluate(backend, &at, &mut batch.values))
-                }
-                Job::RateGradients => {
-                    let mut rate = programs.rate_with_gradients()?.bind(backend, parameters, 1)?;
-                    backend.replay(&mut Default::default(), |backend| {
-                        backend.clear(&mut batch.sums)?;
-                        rate.evaluate(backend, &at, &mut batch.spare)?;
-                        rate.pull_back(backend, &at, &batch.cotangent, &mut batch.values, &mut batch.sums)
-                    })
-                }
-                Job::Step(interval) => {
-                    backend.copy(&mut batch.values, &batch.state)?;
-                    let outcomes = programs.for_solver()?.advance(
-                        backend,
-                        &programs.solver,
-                        parameters,
-                        &mut batch.values,
-                        &vec![interval; batch.samples],
-                    )?;
-                    all_finite(outcomes).map(|steps| batch.steps = steps)
-                }
-                Job::StepGradients(adjoint) => {
-                    let seed = |_, _: &B::Values, gradient: &mut B::Values| backend.copy(gradient, &batch.cotangent);
-                    let found = programs.differentiable()?.through_solver(
-                        backend,
-                        adjoint,
-                        parameters,
-                        &batch.state,
-                        &[vec![Interval::FRAME; batch.samples]],
-                        seed,
-                    )?;
-                    Gradients { of_state: batch.values, sums: batch.sums, steps: batch.steps } = found;
-                    Ok(())
-                }
-            }
-        };
-        for_each_batch(&programs.backend, batches, run).map(drop)
+        for_each_batch(&programs.backend, batches, |backend, batch| programs.run_batch(backend, *job, learned, batch))
+            .map(drop)
     }
 
     fn outputs(self: Box<Self>) -> Result<Outputs> {

@@ -6,6 +6,7 @@ pub mod compiled;
 mod context;
 mod example;
 pub mod fitting;
+pub mod foreign;
 pub mod formula;
 pub mod frozen;
 pub mod import;

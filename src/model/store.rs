@@ -54,6 +54,25 @@ impl Model {
         others: impl IntoIterator<Item = (&'a str, Borrowed<'a>)>,
         mut notes: Notes,
     ) -> Result<()> {
+        notes.extend([self.note(path)?]);
+        tensors::write(path, guard, self.tensors().chain(others), notes)
+    }
+
+    /// What `save` would write to `path`.
+    pub fn to_bytes(&self, path: &Path) -> Result<Vec<u8>> {
+        Ok(tensors::encode(path, self.tensors(), [self.note(path)?].into())?.concat())
+    }
+
+    pub fn from_bytes(path: &Path, bytes: &[u8]) -> Result<Model> {
+        Model::read(Reader::new(path, Cursor::new(bytes), "a model")?, path)
+    }
+
+    fn tensors(&self) -> impl Iterator<Item = (&str, Borrowed<'_>)> {
+        self.weights.iter().map(|(key, tensor)| (key.as_str(), tensor.borrowed()))
+    }
+
+    /// Its description, and the key for that.
+    fn note(&self, path: &Path) -> Result<(String, String)> {
         let systems = self.systems.clone();
         let training = self.history.clone();
         let description = Description {
@@ -65,9 +84,7 @@ impl Model {
             checksum: Some(self.checksum()),
         };
         let key = if self.frozen.is_some() { OPERATOR_KEY } else { KEY };
-        notes.insert(key.into(), serde_json::to_string(&description).at(path)?);
-        let weights = self.weights.iter().map(|(key, tensor)| (key.as_str(), tensor.borrowed()));
-        tensors::write(path, guard, weights.chain(others), notes)
+        Ok((key.into(), serde_json::to_string(&description).at(path)?))
     }
 
     pub fn is_operator(path: &Path) -> bool {
@@ -87,7 +104,7 @@ impl Model {
     /// Reads a model's file, the best model in a run's folder, or the pretrained model.
     pub fn load(path: &Path) -> Result<Model> {
         if Model::is_pretrained(path) {
-            return Model::read(Reader::new(path, Cursor::new(PRETRAINED_BYTES), "a model")?, path);
+            return Model::from_bytes(path, PRETRAINED_BYTES);
         } else if path.is_dir() {
             let found = Model::files(path).into_iter().find(|file| file.is_file());
             return Model::load(&found.ok_or_else(|| Error::file(path, "this folder holds no trained model"))?);

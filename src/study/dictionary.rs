@@ -47,7 +47,7 @@ impl Dictionary {
 
 /// It is empty for a model whose operators cannot be added.
 pub fn gather(model: &Model, predictor: &Predictor, view: View, windows: &[Window]) -> Result<Dictionary> {
-    if predictor.theta_len == 0 || predictor.has_hidden_fields || model.frozen.is_some() {
+    if predictor.theta_len == 0 || predictor.has_hidden_fields {
         return Ok(Dictionary::default());
     }
     let candidates = candidates(model, predictor, view, windows)?;

@@ -51,6 +51,9 @@ pub struct Outcome {
     pub frames: Tensor,
     /// The names of their fields.
     pub fields: Vec<String>,
+    /// See [`Writer::times`] and [`Writer::coordinates`].
+    pub times: Vec<Vec<f64>>,
+    pub coordinates: Vec<Option<Vec<f64>>>,
     /// The index that the first predicted frame has in the data.
     pub first_frame: usize,
     pub steps: Steps,
@@ -229,6 +232,8 @@ pub fn forecast(
     let mut outcome = Outcome {
         frames: Tensor::default(),
         fields: description.fields(),
+        times: vec![],
+        coordinates: writer.coordinates(),
         first_frame,
         steps: Steps::default(),
         errors,
@@ -343,6 +348,7 @@ pub fn forecast(
         return Err(Error::Invalid(format!("{}, and no frame is left to write{cause}", outcome.blow_ups[0])));
     }
     outcome.blow_ups.sort_by_key(|own| own.trajectory);
+    outcome.times = writer.times();
     writer.finish().map(|frames| Outcome { frames, adapted: predictor.take_adapted(), ..outcome })
 }
 

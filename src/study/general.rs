@@ -2,6 +2,7 @@
 
 use itertools::{Itertools, izip};
 
+use super::conditions::sides_of;
 use super::survey::survey;
 use super::windows::View;
 use crate::base::domain::Variation;
@@ -35,14 +36,17 @@ pub fn system_for(model: &Model, name: Option<&str>, set: &Set, start: usize) ->
     let Some(lender) = general().find(|own| shape_of(own) == shape_of(&system)) else {
         return Err(Error::file(data.path(), misfit(&system, general().collect())));
     };
+    system.sides = if lender.sides.is_empty() { vec![] } else { sides_of(data, &fields) };
+    system.is_masked = lender.is_masked;
+    let holds_other_sides = !description.domain()?.fixed_sides().eq(lender.domain(&description.grid())?.fixed_sides());
     let unseen = [
         ("inputs", description.input_fields().len() > lender.inputs.len()),
         ("cells outside the domain", description.is_masked && !lender.is_masked),
-        ("sides that are held at a value", description.domain()?.fixed_sides().next().is_some()),
+        ("sides that are held at a value, or left free, in a way", holds_other_sides),
     ];
     if let Some((what, _)) = unseen.iter().find(|(_, is_there)| *is_there) {
         let hint = "train on it, and start from this model with --from if you like";
-        return Err(Error::file(data.path(), format!("it has {what}, which the model never saw: {hint}")));
+        return Err(Error::file(data.path(), format!("it has {what} that the model never saw: {hint}")));
     }
     izip!(&mut system.fields, &lender.fields).for_each(|(own, theirs)| own.column = theirs.column.clone());
     system.lender = Some(lender.name.clone());

@@ -114,6 +114,29 @@ impl Backend for Cpu {
         Ok(buffer)
     }
 
+    unsafe fn view_at<'a>(&self, addresses: &[usize], len: usize) -> Result<Cow<'a, [f32]>> {
+        match *addresses {
+            _ if len == 0 => Ok(Cow::Borrowed(&[])),
+            // SAFETY: the caller vouches for the row.
+            [address] => Ok(unsafe { std::slice::from_raw_parts(address as *const f32, len) }.into()),
+            _ => Err(misfit()),
+        }
+    }
+
+    unsafe fn copy_to(&self, addresses: &[usize], len: usize, values: &[f32]) -> Result<()> {
+        match *addresses {
+            _ if len == 0 => {}
+            // SAFETY: the caller vouches for the row, and `values` is as long.
+            [address] if values.len() == len => unsafe { (address as *mut f32).copy_from(values.as_ptr(), len) },
+            _ => return Err(misfit()),
+        }
+        Ok(())
+    }
+
+    unsafe fn within_stream<R>(&self, _: Option<usize>, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        work()
+    }
+
     fn compile(&self, plan: &Plan, _: Sums) -> Result<Program> {
         Program::new(plan, Isa::chosen()?)
     }

@@ -284,6 +284,18 @@ impl Rows {
         if len <= self.len && (count <= self.count || self.stride == 0) { Ok(self) } else { Err(misfit()) }
     }
 
+    /// The fewest copies that move `len` words between each row and its place among `foreign`: both addresses, and the bytes.
+    pub(super) fn pieces(&self, foreign: &[usize], len: usize) -> Result<Vec<(Address, Address, usize)>> {
+        self.holding(foreign.len(), len)?;
+        let each = foreign.iter().enumerate().filter(|_| len > 0);
+        let each = each.map(|(row, &address)| (self.sample(row).address(), address as Address, 4 * len));
+        let joined = each.coalesce(|piece @ (own, foreign, bytes), next| {
+            let is_adjacent = [own, foreign].map(|start| start + bytes as Address) == [next.0, next.1];
+            if is_adjacent { Ok((own, foreign, bytes + next.2)) } else { Err((piece, next)) }
+        });
+        Ok(joined.collect())
+    }
+
     /// Fills every row.
     pub(super) fn upload<'a, T: Pod>(&self, rows: impl IntoIterator<Item = &'a [T]>) -> Result<()> {
         let rows: Vec<&[u8]> = rows.into_iter().map(bytemuck::cast_slice).collect();

@@ -83,6 +83,35 @@ impl Backend for Gpu {
         rows.download()
     }
 
+    /// Kernels want each row aligned, and graphs want the same addresses each time, so rows are copied on the device.
+    unsafe fn view_at<'a>(&self, addresses: &[usize], len: usize) -> Result<Cow<'a, Rows>> {
+        let rows = self.rows(addresses.len(), len)?;
+        for (own, foreign, bytes) in rows.pieces(addresses, len)? {
+            // SAFETY: the piece lies within the rows, and the caller vouches for the other side.
+            unsafe { self.driver().copy(own, foreign, bytes) }?;
+        }
+        Ok(Cow::Owned(if addresses.len() == 1 { rows.for_all() } else { rows }))
+    }
+
+    unsafe fn copy_to(&self, addresses: &[usize], len: usize, rows: &Rows) -> Result<()> {
+        let mut pieces = rows.pieces(addresses, len)?.into_iter();
+        // SAFETY: as in `view_at`.
+        pieces.try_for_each(|(own, foreign, bytes)| unsafe { self.driver().copy(foreign, own, bytes) })
+    }
+
+    unsafe fn within_stream<R>(&self, stream: Option<usize>, work: impl FnOnce() -> Result<R>) -> Result<R> {
+        let driver = self.driver();
+        // Even work that fails may have begun on the caller's memory.
+        let Some((theirs, ours)) = stream.zip(driver.stream()?) else {
+            let result = work();
+            return driver.synchronise().and(result);
+        };
+        // SAFETY: the caller vouches for its stream, and the other is the driver's own.
+        unsafe { driver.make_wait(ours, theirs) }?;
+        let result = work();
+        unsafe { driver.make_wait(theirs, ours) }.and(result)
+    }
+
     fn compile(&self, plan: &Plan, sums: Sums) -> Result<Program> {
         Program::new(self, plan, sums)
     }

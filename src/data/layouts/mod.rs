@@ -27,7 +27,7 @@ use super::storage::array::Array;
 use super::storage::catalogue::{Catalogue, Entry};
 use super::storage::matlab::{self, Version};
 use super::storage::values::{Location, Values};
-use super::storage::{classic, numpy, torch};
+use super::storage::{classic, memory, numpy, torch};
 use super::{Axis, Coefficients, Description, Read, Variable};
 use crate::base::domain::MAX_FIELDS;
 use crate::base::text::count;
@@ -45,6 +45,8 @@ pub enum Layout {
     PdeBench,
     NetCdf,
     ClassicNetCdf,
+    /// Arrays in memory that name their dimensions.
+    Labelled,
     Plain,
     Npy,
     Npz,
@@ -61,6 +63,7 @@ impl Layout {
             Layout::PdeBench => "PDEBench",
             Layout::NetCdf => "NetCDF-4",
             Layout::ClassicNetCdf => "classic NetCDF",
+            Layout::Labelled => "arrays with named dimensions",
             Layout::Plain => "plain HDF5",
             Layout::Npy | Layout::Npz => "NumPy",
             Layout::Matlab => "MATLAB",
@@ -72,7 +75,7 @@ impl Layout {
 
     /// Whether its constant fields are read only if `--constants` names their arrays.
     pub fn is_plain(self) -> bool {
-        !matches!(self, Layout::Well | Layout::PdeBench | Layout::NetCdf | Layout::ClassicNetCdf | Layout::Simulated)
+        matches!(self, Layout::Plain | Layout::Npy | Layout::Npz | Layout::Matlab | Layout::Matlab73 | Layout::Torch)
     }
 }
 
@@ -205,8 +208,8 @@ fn component_names(name: &str, array: &Array, is_alone: bool) -> Read<Vec<String
 }
 
 pub fn read(at: Location, format: &Format, wanted: &Wanted) -> Read<Contents> {
-    if let Some(array) = &at.handles.array {
-        return plain::read(Layout::Npy, &numpy::in_memory(array), at, "array", format, wanted);
+    if !at.handles.arrays.is_empty() {
+        return read_arrays(at, format, wanted);
     } else if Simulator::is_named_by(at.path) {
         return simulated::read(at.path);
     } else if !at.path.metadata()?.is_file() {
@@ -232,6 +235,17 @@ pub fn read(at: Location, format: &Format, wanted: &Wanted) -> Read<Contents> {
         }
     };
     plain::read(layout, &catalogue, at, stem, format, wanted)
+}
+
+fn read_arrays(at: Location, format: &Format, wanted: &Wanted) -> Read<Contents> {
+    let catalogue = &memory::catalogue(&at.handles.arrays);
+    match &at.handles.arrays[..] {
+        all if all.iter().any(memory::Array::has_dimensions) => {
+            netcdf::read(Layout::Labelled, catalogue, at, "array", format, wanted)
+        }
+        [_] => plain::read(Layout::Npy, catalogue, at, "array", format, wanted),
+        _ => plain::read(Layout::Npz, catalogue, at, "array", format, wanted),
+    }
 }
 
 fn open_archive(at: Location) -> Read<(Layout, Catalogue)> {

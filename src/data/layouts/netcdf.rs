@@ -11,6 +11,7 @@ use crate::config::reading::Format;
 use crate::data::storage::array::{Array, Role};
 use crate::data::storage::catalogue::{Catalogue, Entry, leaf};
 use crate::data::storage::h5;
+use crate::data::storage::memory::LABELS;
 use crate::data::storage::values::Location;
 use crate::data::{Axis, Read, coefficients};
 
@@ -210,8 +211,10 @@ pub fn read(
 fn labelled_names(at: Location, catalogue: &Catalogue, variable: &Entry, array: &Array) -> Read<Vec<String>> {
     let numbered = component_names(variable.leaf(), array, false)?;
     let axis = dimensions(variable).zip(&array.roles).find(|((_, len), role)| **role == Role::Component && *len > 1);
-    let axis = axis.filter(|_| catalogue.is_hdf5);
-    let labels = axis.and_then(|((path, _), _)| h5::texts(&*at.handles.dataset(at.path, path).ok()?).ok());
+    let labels = axis.and_then(|((path, _), _)| match catalogue.is_hdf5 {
+        true => h5::texts(&*at.handles.dataset(at.path, path).ok()?).ok(),
+        false => Some(variable.attributes.texts(&format!("{LABELS}{path}")).to_vec()),
+    });
     let named = |labels: Vec<String>| labels.iter().map(|label| format!("{}_{label}", variable.leaf())).collect();
     Ok(labels.filter(|labels| labels.len() == numbered.len()).map_or(numbered, named))
 }

@@ -10,8 +10,8 @@ use lru::LruCache;
 use memmap2::{Mmap, MmapOptions};
 
 use super::h5;
+use super::memory::Array;
 use super::raw::Address;
-use crate::base::tensors::Tensor;
 use crate::data::{Fault, Read};
 
 const FILES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
@@ -24,8 +24,8 @@ pub struct Handles {
     mappings: Mutex<LruCache<(PathBuf, Address, u64), Arc<Mmap>>>,
     /// A file without a name, for arrays that can only be unpacked whole.
     scratch: Mutex<Option<File>>,
-    /// The caller's own array, which then stands in for a file.
-    pub array: Option<Arc<Tensor>>,
+    /// The caller's own arrays, which then stand in for a file.
+    pub arrays: Vec<Array>,
 }
 
 impl Default for Handles {
@@ -35,7 +35,7 @@ impl Default for Handles {
             datasets: LruCache::new(DATASETS).into(),
             mappings: LruCache::new(DATASETS).into(),
             scratch: Mutex::default(),
-            array: None,
+            arrays: vec![],
         }
     }
 }
@@ -50,8 +50,8 @@ pub fn no_scratch(fault: std::io::Error) -> Fault {
 }
 
 impl Handles {
-    pub fn of_array(array: Arc<Tensor>) -> Handles {
-        Handles { array: Some(array), ..Handles::default() }
+    pub fn of_arrays(arrays: &[Array]) -> Handles {
+        Handles { arrays: arrays.into(), ..Handles::default() }
     }
 
     pub fn file(&self, path: &Path) -> Read<hdf5::File> {

@@ -7,6 +7,7 @@ pub mod classic;
 pub mod h5;
 pub mod handles;
 pub mod matlab;
+pub mod memory;
 mod newer;
 pub mod numpy;
 mod packing;

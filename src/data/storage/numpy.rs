@@ -11,23 +11,27 @@ use super::catalogue::{Catalogue, Entry, MAX_SEARCHED};
 use super::raw::{Address, Kind, Raw, dense_strides};
 use super::truncated;
 use super::values::{Location, Values};
-use crate::base::tensors::Tensor;
 use crate::data::Read;
 
 pub const SIGNATURE: &[u8] = b"\x93NUMPY";
 /// That of a plain array takes 128.
 const MAX_HEADER_BYTES: u64 = 1024;
 
+/// The type of an array's values.
+pub struct Element {
+    /// Of each part of a complex number.
+    pub kind: Kind,
+    pub is_complex: bool,
+    pub is_big_endian: bool,
+    /// Those of NumPy's dates and durations, in CF's words.
+    pub units: Option<String>,
+}
+
 struct Header {
     len: u64,
-    /// Of each part of a complex number.
-    kind: Kind,
-    is_complex: bool,
-    is_big_endian: bool,
+    element: Element,
     is_fortran: bool,
     shape: Vec<usize>,
-    /// Those of NumPy's dates and durations, in CF's words.
-    units: Option<String>,
 }
 
 fn kind_of(letter: TypeChar, width: u64) -> Option<Kind> {
@@ -41,14 +45,15 @@ fn kind_of(letter: TypeChar, width: u64) -> Option<Kind> {
     }
 }
 
-impl Header {
-    /// Leaves the stream at the first value.
-    fn read(stream: impl std::io::Read) -> Read<Header> {
-        let mut stream = stream.take(MAX_HEADER_BYTES);
-        let header = NpyHeader::from_reader(&mut stream)
-            .map_err(|fault| format!("its .npy header is truncated, damaged or not that of a plain array: {fault}"))?;
-        let unreadable = || format!("its values are {}: save numbers of 64 bits or fewer", header.dtype().descr());
-        let DType::Plain(stored) = header.dtype() else { return Err(unreadable().into()) };
+impl Element {
+    /// From text such as `<f4`.
+    pub fn parse(text: &str) -> Read<Element> {
+        Element::of(&DType::Plain(text.parse()?))
+    }
+
+    fn of(dtype: &DType) -> Read<Element> {
+        let unreadable = || format!("its values are {}: save numbers of 64 bits or fewer", dtype.descr());
+        let DType::Plain(stored) = dtype else { return Err(unreadable().into()) };
         let unit = stored.time_units().map(|unit| match &*unit.to_string() {
             "m" => "minutes".to_owned(),
             "D" => "days".to_owned(),
@@ -58,12 +63,28 @@ impl Header {
             symbol => symbol.to_owned(),
         });
         let since = if stored.type_char() == TypeChar::DateTime { " since 1970-01-01" } else { "" };
-        Ok(Header {
+        Ok(Element {
             units: unit.map(|unit| unit + since),
-            len: MAX_HEADER_BYTES - stream.limit(),
             kind: kind_of(stored.type_char(), stored.size_field()).ok_or_else(unreadable)?,
             is_complex: stored.type_char() == TypeChar::Complex,
             is_big_endian: stored.endianness() == Endianness::Big,
+        })
+    }
+
+    pub fn width(&self) -> usize {
+        self.kind.width() << usize::from(self.is_complex)
+    }
+}
+
+impl Header {
+    /// Leaves the stream at the first value.
+    fn read(stream: impl std::io::Read) -> Read<Header> {
+        let mut stream = stream.take(MAX_HEADER_BYTES);
+        let header = NpyHeader::from_reader(&mut stream)
+            .map_err(|fault| format!("its .npy header is truncated, damaged or not that of a plain array: {fault}"))?;
+        Ok(Header {
+            len: MAX_HEADER_BYTES - stream.limit(),
+            element: Element::of(&header.dtype())?,
             is_fortran: header.order() == Order::Fortran,
             shape: header.shape().iter().map(|&len| len as usize).collect(),
         })
@@ -71,16 +92,17 @@ impl Header {
 
     /// For values that lie at `start`, with `room` bytes for them.
     fn entry(&self, name: &str, start: Address, room: u64) -> Read<Entry> {
-        let Header { kind, is_big_endian, ref shape, .. } = *self;
-        let width = kind.width() << usize::from(self.is_complex);
+        let Element { kind, is_big_endian, is_complex, ref units } = self.element;
+        let shape = &self.shape;
+        let width = self.element.width();
         let needed = shape.iter().fold(width as u64, |bytes, &len| bytes.saturating_mul(len as u64));
         if room < needed {
             return Err(truncated(self.len + room, needed.saturating_add(self.len)));
         }
         let strides = dense_strides(shape, width, self.is_fortran);
         let part = |start| Values::raw(Raw { start, kind, is_big_endian, strides: strides.clone() }, shape);
-        let mut entry = Entry::new(name, part(start), self.is_complex.then(|| part(start.after(kind.width() as u64))));
-        entry.attributes.0.extend(self.units.clone().map(|units| ("units".into(), Attribute::Texts(vec![units]))));
+        let mut entry = Entry::new(name, part(start), is_complex.then(|| part(start.after(kind.width() as u64))));
+        entry.attributes.0.extend(units.clone().map(|units| ("units".into(), Attribute::Texts(vec![units]))));
         Ok(entry)
     }
 }
@@ -89,13 +111,6 @@ pub fn open_array(at: Location) -> Read<Catalogue> {
     let file = File::open(at.path)?;
     let header = Header::read(&file)?;
     Ok(Catalogue::sorted([header.entry("u", Address::in_file(header.len), file.metadata()?.len() - header.len)?]))
-}
-
-/// As if it had been saved.
-pub fn in_memory(Tensor { shape, .. }: &Tensor) -> Catalogue {
-    let strides = dense_strides(shape, Kind::F32.width(), false);
-    let raw = Raw { start: Address::in_file(0), kind: Kind::F32, is_big_endian: cfg!(target_endian = "big"), strides };
-    Catalogue::sorted([Entry::new("u", Values::raw(raw, shape), None)])
 }
 
 /// Members that are not arrays of numbers are passed over.

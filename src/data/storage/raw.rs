@@ -96,7 +96,14 @@ impl Raw {
         }
     }
 
-    pub fn read<T: Float>(&self, at: Location, shape: &[usize], selection: &[Steps]) -> Read<Block<T>> {
+    /// `memory` stands in for the file.
+    pub fn read<T: Float>(
+        &self,
+        at: Location,
+        memory: Option<&[u8]>,
+        shape: &[usize],
+        selection: &[Steps],
+    ) -> Read<Block<T>> {
         let width = self.kind.width();
         let first: usize = selection.iter().zip(&self.strides).map(|(steps, stride)| steps.start * stride).sum();
         let distance = |axis: usize| selection[axis].step * self.strides[axis];
@@ -126,9 +133,8 @@ impl Raw {
         let mut values = zeros(len)?;
         let runs = values.chunks_mut(run).enumerate().map(|(index, to)| (start_of_run(index), to));
         let is_scattered = pitch > 2 * width || run * width < SHORT_RUN_BYTES && !outer.is_empty();
-        if let Some(array) = &at.handles.array {
-            let bytes: &[u8] = bytemuck::cast_slice(&array.values);
-            runs.for_each(|(start, to)| self.decode(&bytes[start..], pitch, to));
+        if let Some(bytes) = memory {
+            runs.for_each(|(start, to)| self.decode(&bytes[self.start.offset as usize + start..], pitch, to));
         } else if is_scattered || self.start.is_unpacked {
             let bytes = at.handles.mapping(at.path, self.start, self.extent(shape))?;
             runs.for_each(|(start, to)| self.decode(&bytes[start..], pitch, to));

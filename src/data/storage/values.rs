@@ -9,6 +9,7 @@ use itertools::Itertools;
 use super::array::Steps;
 use super::h5;
 use super::handles::Handles;
+use super::memory::InMemory;
 use super::packing::Packing;
 use super::raw::Raw;
 use crate::data::Read;
@@ -48,6 +49,7 @@ pub enum Storage {
         member: Option<String>,
     },
     Raw(Raw),
+    Memory(InMemory),
     Simulated(Arc<Simulator>),
 }
 
@@ -93,7 +95,10 @@ impl Values {
                     simulator.read(selection)?.into_iter().map(|own| T::nearest(own.into())).collect(),
                 ));
             }
-            Storage::Raw(raw) => return raw.read(at, &self.shape, selection),
+            Storage::Raw(raw) => return raw.read(at, None, &self.shape, selection),
+            Storage::Memory(InMemory { raw, bytes, .. }) => {
+                return raw.read(at, Some((**bytes).as_ref()), &self.shape, selection);
+            }
             Storage::Hdf5 { name, member } => (h5::join(at.group, name), member.as_deref()),
         };
         let dataset = at.handles.dataset(at.path, &name)?;

@@ -213,6 +213,16 @@ impl<'a> Writer<'a> {
         }
     }
 
+    /// For each trajectory that has been introduced or, if they are the same in all, once.
+    pub fn times(&self) -> Vec<Vec<f64>> {
+        self.ledger.times.clone()
+    }
+
+    /// Those of each axis that has any, in the direction that it is written.
+    pub fn coordinates(&self) -> Vec<Option<Vec<f64>>> {
+        self.outline.description.axes.iter().map(|axis| axis.coordinates.as_deref().map(Vec::from)).collect()
+    }
+
     /// Gives what is in memory, which for a file is nothing.
     pub fn finish(self) -> Result<Tensor> {
         match self.destination {

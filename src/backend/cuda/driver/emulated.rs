@@ -142,6 +142,15 @@ impl Driver for Emulated {
         Ok(())
     }
 
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        unsafe { (to as *mut u8).copy_from(from as *const u8, bytes) };
+        Ok(())
+    }
+
+    unsafe fn make_wait(&self, _: usize, _: usize) -> Result<()> {
+        unreachable!("it has no streams")
+    }
+
     fn load(&self, source: &str, entry: &str) -> Result<usize> {
         let mut text = String::new();
         Cuda::include(&mut text, "shim.h");

@@ -1,5 +1,5 @@
 //! The little that is asked of a device. All its work goes through one queue, in order.
-//! This is CUDA's kernel boundary: with `nvrtc.rs` and `gpu.rs`, all its `unsafe` is here.
+//! This is CUDA's kernel boundary: with `nvrtc.rs`, `gpu.rs` and `runtime.rs`, all its `unsafe` is here.
 
 pub mod emulated;
 pub mod nccl;
@@ -110,6 +110,10 @@ pub trait Driver: Send + Sync {
     unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()>;
     /// Waits for the queue.
     unsafe fn download(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
+    /// One side may instead be another library's memory, on the device or on the host.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()>;
+    /// Whatever is put on the live stream `waiting` from now on follows all that is on `other` now.
+    unsafe fn make_wait(&self, waiting: usize, other: usize) -> Result<()>;
     fn load(&self, source: &str, entry: &str) -> Result<usize>;
     unsafe fn submit(&self, command: &Command) -> Result<()>;
     /// Records commands as a CUDA graph, if the device has those. One thread at a time may do so.

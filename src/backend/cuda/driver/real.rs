@@ -220,6 +220,24 @@ impl Driver for Real {
         self.synchronise()
     }
 
+    /// With unified addressing, which every 64-bit process has, the driver tells each side's kind from its address.
+    unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()> {
+        unsafe { sys::cuMemcpyAsync(to, from, bytes, self.enter()?) }.result().map_err(failed("copy a tensor"))
+    }
+
+    /// An event may be destroyed while it is pending: the driver frees it once it has passed.
+    unsafe fn make_wait(&self, waiting: usize, other: usize) -> Result<()> {
+        self.enter()?;
+        let failed = failed("join a stream");
+        let event = cu::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map_err(&failed)?;
+        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
+        unsafe {
+            let joined = cu::event::record(event, other as sys::CUstream)
+                .and_then(|()| cu::stream::wait_event(waiting as sys::CUstream, event, flags));
+            joined.and(cu::event::destroy(event)).map_err(&failed)
+        }
+    }
+
     fn load(&self, source: &str, entry: &str) -> Result<usize> {
         let build = |_: &_| Ok(self.nvrtc.compile(source, &self.architecture)?.cubin);
         let cubin = self.cache.entry(&[&self.nvrtc.version.to_string(), &self.architecture, source], "cubin", build)?;
