@@ -17,7 +17,7 @@ TRAJECTORY, TIME, FIELD, GRID = range(4)
 def readable(values: Any) -> NDArray[Any]:
     """The array itself, unless discoc cannot read it where it lies."""
     if np.ma.isMaskedArray(values) and np.ma.is_masked(values):
-        values = values.astype(np.result_type(values.dtype, np.float32)).filled(np.nan)
+        values = np.ma.filled(values.astype(np.result_type(values.dtype, np.float32)), np.nan)
     array = np.asarray(values)
     if array.dtype.char in "gG":
         return array.astype(np.float64 if array.dtype.char == "g" else np.complex128)
@@ -47,7 +47,7 @@ def arranged(frames: NDArray[np.float32], predicted: "Predicted", given: Mapping
     """For each of the given arrays that holds a predicted field."""
     results = {}
     for name in dict.fromkeys(array for array, *_ in predicted["places"]):
-        own = [(field, *place) for field, (array, *place) in enumerate(predicted["places"]) if array == name]
+        own = [(field, *place[1:]) for field, place in enumerate(predicted["places"]) if place[0] == name]
         parts = {(component, is_imaginary): frames[:, :, field] for field, _, is_imaginary, component in own}
         components = sorted({component for component, _ in parts})
         is_complex = any(is_imaginary for _, is_imaginary in parts)

@@ -19,7 +19,12 @@ __all__ = ["rate", "step"]
 
 
 def rate(
-    f: Compiled, theta: ArrayLike | None, u: ArrayLike, *, constants: ArrayLike | None = None, learned: Mapping[str, ArrayLike] | None = None
+    f: Compiled,
+    theta: ArrayLike | None,
+    u: ArrayLike,
+    *,
+    constants: ArrayLike | None = None,
+    learned: Mapping[str, ArrayLike] | None = None,
 ) -> jax.Array:
     """du/dt, differentiable once and in reverse mode in θ, `u` and `learned`.
 

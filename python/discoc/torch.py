@@ -24,7 +24,9 @@ _tapes: dict[int, _native.Tape] = {}
 _ticket_numbers = itertools.count(1)
 
 
-def rate(f: Compiled, theta: Tensor | None, u: Tensor, *, constants: Tensor | None = None, learned: Mapping[str, Tensor] | None = None) -> Tensor:
+def rate(
+    f: Compiled, theta: Tensor | None, u: Tensor, *, constants: Tensor | None = None, learned: Mapping[str, Tensor] | None = None
+) -> Tensor:
     """du/dt, differentiable once in θ, `u` and `learned`. Its arguments are those of `Compiled.rate`, and it computes in float32."""
     return _apply(f, "rate", theta, u, constants, learned)
 
@@ -80,7 +82,9 @@ def _parameter_name(name: str) -> str:
     return "learned_" + name.replace(".", "/")
 
 
-def _apply(f: Compiled, work: str, theta: Tensor | None, u: Tensor, constants: Tensor | None, learned: Mapping[str, Tensor] | None) -> Tensor:
+def _apply(
+    f: Compiled, work: str, theta: Tensor | None, u: Tensor, constants: Tensor | None, learned: Mapping[str, Tensor] | None
+) -> Tensor:
     theta, state, constants = f._broadcast(torch, _floats(theta), _floats(u), _floats(constants))
     weights = _floats(f._joined(torch, learned))
     if torch.is_grad_enabled():
@@ -112,7 +116,9 @@ def _run(key: str, work: str, tensors: list[Tensor | None], tape: _native.Tape |
     return f._native.run(work, capsules, tape, None)
 
 
-def _forward(key: str, work: str, theta: Tensor | None, u: Tensor, constants: Tensor | None, weights: Tensor | None) -> tuple[Tensor, Tensor]:
+def _forward(
+    key: str, work: str, theta: Tensor | None, u: Tensor, constants: Tensor | None, weights: Tensor | None
+) -> tuple[Tensor, Tensor]:
     result = u.new_empty(u.shape)
     tape = _run(key, work, [theta, u, constants, weights, None, result, None], None)
     ticket = np.zeros(1, np.int64)
@@ -144,7 +150,14 @@ def _pull_back(ctx: Any, cotangent: Tensor, _: Any) -> tuple[Tensor | None, ...]
 
 @torch.library.custom_op("discoc::backward", mutates_args=())
 def _backward(
-    key: str, work: str, theta: Tensor | None, u: Tensor, constants: Tensor | None, weights: Tensor | None, cotangent: Tensor, ticket: Tensor
+    key: str,
+    work: str,
+    theta: Tensor | None,
+    u: Tensor,
+    constants: Tensor | None,
+    weights: Tensor | None,
+    cotangent: Tensor,
+    ticket: Tensor,
 ) -> tuple[Tensor, Tensor]:
     of_u, sums = _backward_shapes(key, work, theta, u)
     # A second pass finds no tape, and computes du/dt again.

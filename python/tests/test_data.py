@@ -83,7 +83,13 @@ def dataset():
         "depth": (("lat", "lon"), VALUES[0, 0, 0]),
     }
     times = np.datetime64("2020-01-01") + np.arange(3) * np.timedelta64(6, "h")
-    coordinates = {"member": ["a", "b"], "time": times, "lat": 50.0 - np.arange(6), "lon": np.arange(5), "area": (("lat", "lon"), np.ones((6, 5)))}
+    coordinates = {
+        "member": ["a", "b"],
+        "time": times,
+        "lat": 50.0 - np.arange(6),
+        "lon": np.arange(5),
+        "area": (("lat", "lon"), np.ones((6, 5))),
+    }
     return xr.Dataset(variables, coordinates, {"title": "a basin"})
 
 
@@ -97,7 +103,9 @@ def test_a_dataset_keeps_its_names_coordinates_and_dates(dataset, halving):
     assert (predicted.v.dtype, predicted.h.dtype) == (np.float32, np.float64)
     part = halving.predict(dataset, boundary="wall", trajectories=1, crop=(slice(1, 4), slice(0, 5)), fields="h")
     assert part.member.values.tolist() == ["b"] and "v" not in part
-    xr.testing.assert_equal(part.h.drop_vars("time"), dataset.h.isel(time=[0]).sel(member=["b"], lat=part.lat).drop_vars(["time", "area"]) / 2)
+    xr.testing.assert_equal(
+        part.h.drop_vars("time"), dataset.h.isel(time=[0]).sel(member=["b"], lat=part.lat).drop_vars(["time", "area"]) / 2
+    )
 
 
 def test_a_dataset_is_read_as_its_file_is(dataset, tmp_path):

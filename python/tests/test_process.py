@@ -114,7 +114,9 @@ def test_a_terminal_shows_progress_and_a_pipe_does_not(small):
 
 
 def test_only_numpy_is_needed():
-    text = "import sys, discoc; print(sorted({'torch', 'jax', 'xarray', 'sympy', 'scipy', 'IPython', 'typing_extensions'} & set(sys.modules)))"
+    text = (
+        "import sys, discoc; print(sorted({'torch', 'jax', 'xarray', 'sympy', 'scipy', 'IPython', 'typing_extensions'} & set(sys.modules)))"
+    )
     assert script(text).communicate() == ("[]\n", "")
 
 
