@@ -87,13 +87,28 @@ def _apply(
 ) -> Tensor:
     theta, state, constants = f._broadcast(torch, _floats(theta), _floats(u), _floats(constants))
     weights = _floats(f._joined(torch, learned))
+    is_recorded = False
     if torch.is_grad_enabled():
         if constants is not None and constants.requires_grad:
             raise InvalidError("there is no gradient for `constants`: detach them, or make them a slice of θ")
-        if work == "rate" and any(own is not None and own.requires_grad for own in (theta, state, weights)):
-            work = "taped"
-    result: Tensor = torch.ops.discoc.forward.default(f._key, work, theta, state, constants, weights)[0]
+        is_recorded = state.requires_grad or theta is not None and theta.requires_grad or weights is not None and weights.requires_grad
+    operands = (f._key, "taped" if is_recorded and work == "rate" else work, theta, state, constants, weights)
+    result: Tensor
+    if _is_traced(operands):
+        result = _traced_forward(*operands)[0]
+    elif is_recorded or torch.autograd.forward_ad._current_level >= 0:
+        result = _Eager.apply(*operands)
+    else:
+        result = torch.empty_like(state, memory_format=torch.contiguous_format)
+        _run(f, work, [theta, state, constants, weights, None, result, None], None)
     return result if u.dtype == torch.float32 or not u.dtype.is_floating_point else result.to(u.dtype)
+
+
+def _is_traced(operands: tuple[Any, ...]) -> bool:
+    """Whether anything but autograd needs to see the call."""
+    if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch.overrides.has_torch_function(operands):
+        return True
+    return bool(torch._C._are_functorch_transforms_active() or torch._C._len_torch_dispatch_stack())
 
 
 def _floats(tensor: Tensor | None) -> Any:
@@ -102,25 +117,23 @@ def _floats(tensor: Tensor | None) -> Any:
     return tensor if tensor is None or tensor.dtype == torch.float32 else tensor.float()
 
 
-def _run(key: str, work: str, tensors: list[Tensor | None], tape: _native.Tape | None) -> _native.Tape | None:
-    f = BY_KEY[key]
-    devices = {own.device for own in tensors if own is not None}
-    if len(devices) > 1:
-        raise InvalidError(f"the tensors are on several devices: {', '.join(sorted(map(str, devices)))}")
-    device = devices.pop()
+def _run(f: Compiled, work: str, tensors: list[Tensor | None], tape: _native.Tape | None) -> _native.Tape | None:
     capsules = [None if own is None else to_dlpack(own.contiguous()) for own in tensors]
-    if device.type == "cuda":
-        # discoc makes its GPU's context the thread's current one.
-        with torch.cuda.device(device):
-            return f._on(str(device)).run(work, capsules, tape, torch.cuda.current_stream().cuda_stream)
-    return f._native.run(work, capsules, tape, None)
+    if all([own is None or own.is_cpu for own in tensors]):
+        return f._native.run(work, capsules, tape, None)
+    device, *others = {own.device for own in tensors if own is not None}
+    if others or device.type != "cuda":
+        raise InvalidError(f"the tensors must all be on the CPU or on one CUDA device, not on {', '.join(map(str, [device, *others]))}")
+    # discoc makes its GPU's context the thread's current one.
+    with torch.cuda.device(device):
+        return f._on(str(device)).run(work, capsules, tape, torch.cuda.current_stream().cuda_stream)
 
 
 def _forward(
     key: str, work: str, theta: Tensor | None, u: Tensor, constants: Tensor | None, weights: Tensor | None
 ) -> tuple[Tensor, Tensor]:
     result = u.new_empty(u.shape)
-    tape = _run(key, work, [theta, u, constants, weights, None, result, None], None)
+    tape = _run(BY_KEY[key], work, [theta, u, constants, weights, None, result, None], None)
     ticket = np.zeros(1, np.int64)
     if tape:
         ticket[0] = number = next(_ticket_numbers)
@@ -139,16 +152,17 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
     ctx.save_for_backward(*tensors, output[1])
 
 
-def _pull_back(ctx: Any, cotangent: Tensor, _: Any) -> tuple[Tensor | None, ...]:
+def _pull_back(ctx: Any, cotangent: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
     theta, u, constants, weights, ticket = ctx.saved_tensors
-    of_u, sums = _backward(ctx.f._key, ctx.work, theta, u, constants, weights, cotangent, ticket)
-    needs_theta, _, _, needs_weights = ctx.needs_input_grad[2:]
+    operands = (ctx.f._key, ctx.work, theta, u, constants, weights, cotangent, ticket)
+    # The custom operator refuses a gradient of the gradient, where the plain function would leave it out.
+    of_u, sums = (_traced_backward if torch.is_grad_enabled() or _is_traced(operands) else _backward)(*operands)
+    needs_theta, needs_weights = ctx.needs_input_grad[2], ctx.needs_input_grad[5]
     size = ctx.f.theta_size
     of_theta = sums[..., :size].sum_to_size(theta.shape) if needs_theta else None
     return None, None, of_theta, of_u, None, sums[..., size:].sum_to_size(weights.shape) if needs_weights else None
 
 
-@torch.library.custom_op("discoc::backward", mutates_args=())
 def _backward(
     key: str,
     work: str,
@@ -161,7 +175,7 @@ def _backward(
 ) -> tuple[Tensor, Tensor]:
     of_u, sums = _backward_shapes(key, work, theta, u)
     # A second pass finds no tape, and computes du/dt again.
-    _run(key, work, [theta, u, constants, weights, cotangent, of_u, sums], _tapes.pop(int(ticket), None))
+    _run(BY_KEY[key], work, [theta, u, constants, weights, cotangent, of_u, sums], _tapes.pop(int(ticket), None))
     return of_u, sums
 
 
@@ -169,10 +183,20 @@ def _backward_shapes(key: str, work: str, theta: Tensor | None, u: Tensor, *_: A
     return u.new_empty(u.shape), u.new_empty(BY_KEY[key]._sums_shape(u))
 
 
-_backward.register_fake(_backward_shapes)
-# `custom_op` would add checks that take longer than a small operator does.
-_library = torch.library.Library("discoc", "FRAGMENT")
-_library.define("forward(str key, str work, Tensor? theta, Tensor u, Tensor? constants, Tensor? weights) -> (Tensor, Tensor)")
-_library.impl("forward", _forward, "CompositeExplicitAutograd")
-torch.library.register_fake("discoc::forward", _forward_shapes, lib=_library)
-torch.library.register_autograd("discoc::forward", _pull_back, setup_context=_keep, lib=_library)
+class _Eager(torch.autograd.Function):
+    """The same, past the dispatcher, which takes several times as long as a small operator does."""
+
+    @staticmethod
+    def forward(ctx: Any, *operands: Any) -> Tensor:
+        output = _forward(*operands)
+        _keep(ctx, operands, output)
+        return output[0]
+
+    backward = staticmethod(_pull_back)
+
+
+_traced_backward = torch.library.custom_op("discoc::backward", _backward, mutates_args=())
+_traced_backward.register_fake(_backward_shapes)
+_traced_forward = torch.library.custom_op("discoc::forward", _forward, mutates_args=())
+_traced_forward.register_fake(_forward_shapes)
+_traced_forward.register_autograd(_pull_back, setup_context=_keep)

@@ -8,6 +8,8 @@ import jax
 import numpy as np
 import pytest
 import torch
+from torch.autograd import forward_ad
+from torch.fx.experimental.proxy_tensor import make_fx
 from conftest import command
 from safetensors import safe_open
 from safetensors.numpy import load_file, save_file
@@ -110,6 +112,18 @@ def test_the_custom_operator_keeps_pytorchs_rules(f):
     theta, u, constants, learned = operands(f)
     weights = torch.cat([own.detach().ravel() for own in learned.values()]).requires_grad_()
     torch.library.opcheck(torch.ops.discoc.forward.default, (f._key, "rate", theta, u, constants, weights))
+
+
+def test_tracers_see_the_operator_and_forward_mode_is_refused(f):
+    theta, u, constants, learned = jax.tree.map(torch.Tensor.detach, operands(f))
+
+    def function(u):
+        return discoc.torch.rate(f, theta, u, constants=constants, learned=learned)
+
+    assert torch.equal(make_fx(function)(u)(2 * u), function(2 * u))
+    assert torch.equal(torch.vmap(function)(torch.stack([u, 2 * u]))[1], function(2 * u))
+    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+        function(forward_ad.make_dual(u, u))
 
 
 def test_a_tape_gives_the_bits_of_a_second_pass_and_goes_with_its_graph(f):
