@@ -1,6 +1,8 @@
 DISCOC := target/release/discoc
 # Such as `make build FEATURES=mpi`.
 FEATURES :=
+# The acceptance checks and their cases, if they are beside the checkout.
+CASES := ../shared
 
 # What the pretrained model sees: random equations of each rank, number of fields and kind of boundary.
 FAMILIES := 1 2 3 1-walls 2-walls 3-walls
@@ -10,7 +12,7 @@ PRETRAINING := $(FAMILIES:%=simulate:random-%,$(LINES)) $(FAMILIES:%=simulate:ra
 # A finely resolved line may move many cells in a frame, and more steps cost little there.
 WIDER := --set rounds=4 --set crossed=true --set hidden=32 --set 'substeps=[0,16,2,2][rank]'
 
-.PHONY: build demo pretrained wheel test test-binaries hdf5
+.PHONY: build demo pretrained wheel gpu-kit test test-binaries hdf5
 
 build: hdf5
 	cargo build --release --locked --features "$(FEATURES)"
@@ -30,6 +32,15 @@ pretrained: build
 
 wheel:
 	python3 -m pip wheel --no-deps --wheel-dir dist .
+
+# For a machine with a GPU and PyTorch, but no Rust or HDF5. It takes cmake 3.26 or later.
+gpu-kit:
+	cargo build --release --locked --features static
+	rm -rf dist/gpu-kit && mkdir -p dist/gpu-kit/cases
+	cp -r $(DISCOC) benches/gpu.py benches/compare.py benches/peer dist/gpu-kit
+	strip dist/gpu-kit/discoc
+	if [ -d $(CASES)/cases ]; then cp -r $(CASES)/accept.py $(CASES)/checks dist/gpu-kit && cp -r $(CASES)/cases/operators $(CASES)/cases/models dist/gpu-kit/cases; fi
+	tar -C dist --exclude __pycache__ -czf dist/gpu-kit.tar.gz gpu-kit
 
 test: test-binaries .venv/installed
 	cargo test --locked --workspace --features "$(FEATURES)"

@@ -1,4 +1,9 @@
-"""Compiles the shipped specs' kernels and their gradients with NVRTC, and fails if the paper's operator spills registers."""
+"""Compiles the shipped specs' kernels and their gradients with NVRTC, and fails if any spills registers.
+
+    python .ci/compile-cuda.py BINARY [--all]
+
+The builds take turns between sm_80 and sm_90. With --all, each is made for both.
+"""
 
 import itertools
 import json
@@ -6,30 +11,36 @@ import subprocess
 import sys
 from pathlib import Path
 
-SHAPES = [
-    "--grid 128x128 --fields 2 --boundary wall",
-    "--grid 1024 --fields 1 --boundary periodic",
-    "--grid 64x64x64 --fields 7 --boundary periodic",
-]
+SQUARE = "--grid 128x128 --fields 2 --boundary wall"
+LINE = "--grid 1024 --fields 1 --boundary periodic"
 ARCHS = ["sm_80", "sm_90"]
 # The other specs borrow their hypernetworks and heads from these, or have none.
 OTHER_NETWORKS = {"disco": ["hypernetwork", "head"], "quick": ["hypernetwork", "head"], "heat": ["hypernetwork"], "geps": ["head"]}
 
-builds = [("disco", "operator", shape, arch) for shape, arch in itertools.product(SHAPES, ARCHS)]
-for path, arch in zip(sorted(Path("operators").glob("*.disco")), itertools.cycle(ARCHS)):
-    builds += [(path.stem, network, SHAPES[0], arch) for network in ["operator", *OTHER_NETWORKS.get(path.stem, [])]]
-# With modes, `quick` has transforms, phi functions in its step, and a solve in its hypernetwork. 101 cells take Bluestein's filter.
-for network, arch in itertools.product(["operator --step", "hypernetwork"], ARCHS):
-    builds.append(("quick", network, "--grid 101x64 --fields 2 --boundary periodic" if arch == "sm_80" else SHAPES[1], arch))
+builds = [
+    f"{path.stem} {SQUARE} --network {network}"
+    for path in sorted(Path("operators").glob("*.disco"))
+    for network in ["operator", *OTHER_NETWORKS.get(path.stem, [])]
+]
+builds += [
+    f"disco {LINE} --precision tf32",
+    "disco --grid 64x64x64 --fields 7 --boundary periodic --precision bf16",
+    # With modes, `quick` has transforms, phi functions in its step, and a solve in its hypernetwork. 101 cells take Bluestein's filter.
+    "quick --grid 101x64 --fields 2 --boundary periodic --step",
+    f"quick {LINE} --network hypernetwork",
+]
+if is_thorough := "--all" in sys.argv:
+    builds += [f"disco {LINE}", f"mini {SQUARE} --network hypernetwork", f"unet {SQUARE} --precision bf16"]
+    builds += [f"disco {SQUARE} --network hypernetwork --precision {precision}" for precision in ("tf32", "bf16")]
 
 spills = []
-for spec, network, shape, arch in dict.fromkeys(builds):
-    options = f"{shape} --target cuda --arch {arch} --network {network} --gradients --json"
-    report = json.loads(subprocess.run([sys.argv[1], "compile", spec, *options.split()], stdout=subprocess.PIPE, check=True).stdout)
-    kernels = [kernel for kernel in report["cuda"] if not kernel["launch"].startswith(("cuBLAS", "add"))]
-    if any(kernel["spilled_bytes"] is None for kernel in kernels):
-        sys.exit(f"{spec}: a kernel's spills are unknown, because NVRTC is missing or did not report them")
-    spilled = [kernel["name"] for kernel in kernels if kernel["spilled_bytes"]]
-    print(f"{spec} {network} {shape.split()[1]} {arch}: {report['built']} kernels, {len(spilled)} spill", flush=True)
-    spills += spilled if (spec, network) == ("disco", "operator") else []
-sys.exit(f"the paper's operator spills in {', '.join(spills)}" if spills else 0)
+for build, arch in itertools.product(builds, ARCHS) if is_thorough else zip(builds, itertools.cycle(ARCHS)):
+    words = f"compile {build} --target cuda --arch {arch} --gradients --json".split()
+    report = json.loads(subprocess.run([sys.argv[1], *words], stdout=subprocess.PIPE, check=True).stdout)
+    launches = [launch for launch in report["cuda"] if not launch["launch"].startswith("cuBLAS")]
+    if any(launch["spilled_bytes"] is None for launch in launches):
+        sys.exit(f"{build}: a kernel's spills are unknown, because NVRTC is missing or did not report them")
+    spilled = [f"{launch['name']} ({launch['spilled_bytes']} bytes)" for launch in launches if launch["spilled_bytes"]]
+    print(f"{build} {arch}: {report['built']} kernels in {report['seconds']:.0f} s, {len(spilled)} spill", *spilled, flush=True)
+    spills += spilled
+sys.exit(f"{len(spills)} launches spill" if spills else 0)

@@ -48,7 +48,12 @@ def overhead() -> None:
         f = discoc.Spec(spec).compile(16, 1, "wall")
         arrays = f.random_theta(), np.ones(f.shape, np.float32)
         tensors = [torch.from_numpy(own) for own in arrays]
-        calls: dict[str, Callable[[], object]] = {"NumPy": lambda: f.rate(*arrays), "PyTorch": lambda: discoc.torch.rate(f, *tensors)}
+        recorded = [own.clone().requires_grad_() for own in tensors]
+        calls: dict[str, Callable[[], object]] = {
+            "NumPy": lambda: f.rate(*arrays),
+            "PyTorch": lambda: discoc.torch.rate(f, *tensors),
+            "PyTorch, for a backward pass": lambda: discoc.torch.rate(f, *recorded),
+        }
         compare(str(spec), "--grid 16 --fields 1", "eval", calls)
 
 

@@ -1,6 +1,6 @@
-"""Times discoc beside PyTorch, torch.compile and ONNX Runtime on the paper's model, and prints a table.
+"""Times discoc beside PyTorch, torch.compile and ONNX Runtime on the paper's model, and prints a table. gpu.py does so for a GPU.
 
-    python benches/compare.py [--discoc BINARY] [--device cpu|cuda] [--quick]
+    python benches/compare.py [--discoc BINARY] [--quick]
 """
 
 import argparse
@@ -27,15 +27,16 @@ def output(*words: object) -> str:
     return done.stdout
 
 
-def compare(discoc: Path, device: str, threads: int, quick: bool) -> None:
-    on_cpu = device == "cpu"
-    engines = ["eager"] + ["compile"] * (not quick) + ["onnx"] * on_cpu
-    batch = 2 if on_cpu else 8
-    model = (f"101M model, 128², batch {batch}", f"{SQUARE} --batch {batch}", "discover,predict,train")
+def whole_model(batch: int) -> tuple[str, str, str]:
+    return f"101M model, 128², batch {batch}", f"{SQUARE} --batch {batch}", "discover,predict,train"
+
+
+def compare(discoc: Path, threads: int, quick: bool) -> None:
+    engines = ["eager", *["compile"] * (not quick), "onnx"]
     print("| workload | job | discoc, ms |", " | ".join(engines), "| ratio to the fastest |")
     print("|---|---|" + "--:|" * (len(engines) + 2))
-    for name, shape, jobs in [*WORKLOADS, model]:
-        common = [*shape.split(), "--device", device, "--threads", threads]
+    for name, shape, jobs in [*WORKLOADS, whole_model(2)]:
+        common = [*shape.split(), "--threads", threads]
         ours = json.loads(output(discoc, "bench", "disco", *common, "--jobs", jobs, "--json"))
         theirs = []
         for engine in engines:
@@ -49,15 +50,10 @@ def compare(discoc: Path, device: str, threads: int, quick: bool) -> None:
             print(f"| {name} | {job} | {mine:.4g} | {cells} | {min(filter(None, others)) / mine:.1f}× |", flush=True)
 
 
-def parser(description: str | None, device: str) -> argparse.ArgumentParser:
-    options = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
-    options.add_argument("--discoc", type=lambda text: Path(text).resolve(), default=HERE.parent / "target/release/discoc")
-    options.add_argument("--device", default=device)
-    options.add_argument("--threads", type=int, default=2)
-    options.add_argument("--quick", action="store_true", help="leave out torch.compile, which takes minutes")
-    return options
-
-
 if __name__ == "__main__":
-    args = parser(__doc__, "cpu").parse_args()
-    compare(args.discoc, args.device, args.threads, args.quick)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--discoc", type=lambda text: Path(text).resolve(), default=HERE.parent / "target/release/discoc")
+    parser.add_argument("--threads", type=int, default=2)
+    parser.add_argument("--quick", action="store_true", help="leave out torch.compile, which takes minutes")
+    args = parser.parse_args()
+    compare(args.discoc, args.threads, args.quick)

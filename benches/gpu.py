@@ -1,22 +1,31 @@
-"""Checks a GPU's results against float64 PyTorch and discoc's CPU back end, then times it beside PyTorch.
+"""Checks a GPU's results, and times it beside PyTorch eager, torch.compile and CUDA graphs, within ten minutes.
 
-    python benches/gpu.py [--discoc BINARY] [--checks-only]
+    python gpu.py [--discoc BINARY] [--out results.md]
 
-It needs a built discoc, CUDA, and benches/peer/requirements.txt. Without a C compiler, add --no-cpu.
+It needs peer/requirements.txt and a C compiler. `make gpu-kit` packs it with a binary. What does not fit in the time is listed as not run.
 """
 
+import argparse
+import importlib.util
 import json
+import os
 import shutil
+import signal
+import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from itertools import chain
 from pathlib import Path
+from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 
-from compare import compare, output, parser
+from compare import HERE, WORKLOADS, whole_model
 from peer import disco_torch as disco
 
 # A name, a figure, and the most that it may be.
@@ -24,15 +33,40 @@ Check = tuple[str, float, float]
 DOMAINS = [((256,), ("periodic",)), ((32, 48), ("periodic", "wall")), ((8, 8, 16), ("wall",) * 3)]
 LIMITS = {"du": 1e-5, "next": 5e-5, "du_grad_theta": 2e-5, "du_grad_u": 2e-5, "next_grad_theta": 1e-3}
 SMALL_MODEL = [word for value in "dim=48 blocks=1 heads=2 hidden=16 depth=2 patch=4 context=4".split() for word in ("--set", value)]
+# For a machine that only emulates a GPU.
+SMALL_WORKLOADS = [("16², batch 2", "--grid 16x16 --fields 2 --boundary wall --batch 2", "eval,vjp")]
 
 
-def operator_checks(run: list[object], folder: Path) -> Iterator[Check]:
+class Unfinished(Exception):
+    """A command has failed, or the time is up."""
+
+
+def output(words: list[object], deadline: float) -> str:
+    if (left := deadline - time.monotonic()) <= 0:
+        raise Unfinished("not run: no time was left")
+    # In a session of its own, so that its children end with it.
+    with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
+        try:
+            printed, errors = job.communicate(timeout=left)
+        except subprocess.TimeoutExpired:
+            raise Unfinished("not run: it was stopped when the time was up") from None
+        finally:
+            if job.poll() is None:
+                os.killpg(job.pid, signal.SIGKILL)
+    if job.returncode:
+        raise Unfinished(f"failed: {(printed + errors).strip()[-1500:]}")
+    return printed
+
+
+def operator_checks(run: list[object], folder: Path, deadline: float) -> Iterator[Check]:
     for grid, boundary in DOMAINS:
+        random = torch.Generator().manual_seed(0)
         net = disco.UNet(2, boundary, depth=2)
-        theta = (2 * torch.rand(2, net.size()) - 1) * net.bounds()
-        given = {"theta": theta, "u": torch.randn(2, 2, *grid), "cotangent": torch.randn(2, 2, *grid)}
+        theta = (2 * torch.rand(2, net.size(), generator=random) - 1) * net.bounds()
+        given = {"theta": theta} | {name: torch.randn(2, 2, *grid, generator=random) for name in ("u", "cotangent")}
         save_file(given, folder / "in")
-        output(*run, "apply", "disco", folder / "in", "--set", "depth=2", "--boundary", ",".join(boundary), "--out", folder / "out")
+        options = ["--set", "depth=2", "--boundary", ",".join(boundary), "--out", folder / "out"]
+        output([*run, "apply", "disco", folder / "in", *options], deadline)
         theta, u, cotangent = (given[name].double().requires_grad_() for name in ("theta", "u", "cotangent"))
         want = {"du": net(net.split(theta), u), "next": disco.advance_exactly(net, theta, u)}
         for name in list(want):
@@ -42,40 +76,107 @@ def operator_checks(run: list[object], folder: Path) -> Iterator[Check]:
             yield f"{len(grid)}D {name}", ((got[name] - want[name]).norm() / want[name].norm()).item(), limit
 
 
-def training_checks(run: list[object], reference: list[object], folder: Path) -> Iterator[Check]:
+def training_checks(run: list[object], reference: list[object], folder: Path, deadline: float) -> Iterator[Check]:
     data = folder / "data.hdf5"
-    output(*reference, "simulate", "gray-scott", "--grid", "16x16", "--trajectories", 4, "--frames", 6, "--out", data)
-    for spec, options in (("quick", []), ("disco", SMALL_MODEL)):
-        settings = [*options, "--steps", 3, "--batch", 2, "--accumulate", 1, "--rate", 1e-3, "--overwrite", "--json"]
-        got, want = (json.loads(output(*own, "train", spec, data, *settings, "--out", folder / spec)) for own in (run, reference))
+    output([*reference, "simulate", "gray-scott", "--grid", "16x16", "--trajectories", 4, "--frames", 6, "--out", data], deadline)
+    for spec, options in (("disco", SMALL_MODEL), ("quick", ["--final-horizon", "2", "--valid-horizon", "2"])):
+        settings = [*options, "--steps", 3, "--batch", 2, "--accumulate", 1, "--rate", 1e-3, "--json", "--overwrite"]
+        settings += ["--out", folder / spec]
+        got, want = (json.loads(output([*own, "train", spec, data, *settings], deadline)) for own in (run, reference))
         yield f"{spec}: NRMSE after three updates", abs(got["test_nrmse"] / want["test_nrmse"] - 1), 1e-3
-        scored = json.loads(output(*run, "eval", folder / spec, data, "--json"))
+        scored = json.loads(output([*run, "eval", folder / spec, data, "--horizons", 1, "--json"], deadline))
         yield f"{spec}: the other device's model", abs(scored["nrmse"]["1"] / want["test_nrmse"] - 1), 1e-3
 
 
-def main() -> None:
-    options = parser(__doc__, "cuda")
-    options.add_argument("--checks-only", action="store_true")
-    options.add_argument("--no-cpu", action="store_true", help="leave out the checks against the CPU back end")
-    args = options.parse_args()
-    torch.manual_seed(0)
-    run: list[object] = [args.discoc, "--device", args.device]
-    sanitizer = shutil.which("compute-sanitizer") if args.device != "cuda-emulated" else None
-    # The sanitizer's report goes to standard error, and any finding fails the command.
-    watched = [[sanitizer, "--tool", tool, "--error-exitcode", 1, "--log-file", "/dev/stderr"] for tool in ("memcheck", "racecheck")]
-    failed = False
+def judged(checks: Callable[[Path], Iterator[Check]]) -> str:
     with tempfile.TemporaryDirectory() as folder:
-        for prefix in [[], *(watched if sanitizer else [])]:
-            print("under compute-sanitizer", prefix[2]) if prefix else print("on", args.device)
-            training = [] if args.no_cpu else training_checks([*prefix, *run], [args.discoc], Path(folder))
-            for name, figure, limit in chain(operator_checks([*prefix, *run], Path(folder)), training):
-                print("ok  " if figure <= limit else "FAIL", f"{name}: {figure:.1e}, at most {limit:.0e}", flush=True)
-                failed |= not figure <= limit
-    if not sanitizer:
-        print("compute-sanitizer was not run")
-    if not args.checks_only:
-        compare(args.discoc, args.device, args.threads, args.quick)
-    sys.exit(failed)
+        found = list(checks(Path(folder)))
+    lines = [f"{name}: {figure:.1e}, at most {limit:.0e}" for name, figure, limit in found]
+    if short := [line for line, (_, figure, limit) in zip(lines, found) if not figure <= limit]:
+        raise Unfinished("failed: " + "; ".join(short))
+    return f"{len(found)} hold; the nearest to its limit is {max(zip(found, lines), key=lambda own: own[0][1] / own[0][2])[1]}"
+
+
+def all_checks(args: argparse.Namespace, deadline: float) -> Iterator[tuple[str, bool]]:
+    """Each one's line, and whether it has failed. They run side by side, since most of their time goes to compiling."""
+    run = [args.discoc, "--device", args.device]
+
+    def accepted(check: str) -> str:
+        if not (HERE / "accept.py").exists() or not importlib.util.find_spec("h5py"):
+            raise Unfinished("not run: it needs the kit's cases, and h5py")
+        return output([sys.executable, "-B", HERE / "accept.py", check, "--discoc", args.discoc, "--", *run[1:]], deadline).splitlines()[-1]
+
+    def sanitized(tool: str) -> str:
+        if not shutil.which("compute-sanitizer"):
+            raise Unfinished("not run: it is not installed")
+        return output(["compute-sanitizer", "--tool", tool, "--error-exitcode", 1, args.discoc, "doctor"], deadline).splitlines()[-1]
+
+    def verdict(name: str, check: Callable[[], str]) -> tuple[str, bool]:
+        try:
+            return f"- {name}: {check()}", False
+        except Unfinished as fault:
+            return f"- {name}: {fault}", str(fault).startswith("failed")
+
+    yield verdict("doctor", lambda: "\n\n```\n" + output([args.discoc, "doctor"], deadline) + "```\n")
+    checks: dict[str, Callable[[], str]] = {
+        "operators beside float64 PyTorch": lambda: judged(lambda folder: operator_checks(run, folder, deadline)),
+        "training beside the CPU": lambda: judged(lambda folder: training_checks(run, [args.discoc], folder, deadline)),
+        **{f"stored {name}": partial(accepted, name) for name in ("operators", "gradients", "models")},
+        **{f"compute-sanitizer's {tool}": partial(sanitized, tool) for tool in ("memcheck", "racecheck")},
+    }
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        yield from pool.map(verdict, checks, checks.values())
+
+
+def timings(args: argparse.Namespace, deadline: float) -> Iterator[tuple[str, bool]]:
+    """One job at a time has the GPU. torch.compile comes last, since it takes up to minutes for each workload."""
+    first = [] if args.small else [WORKLOADS[2], whole_model(8)]
+    workloads = SMALL_WORKLOADS if args.small else [*first, *(own for own in WORKLOADS if own not in first)]
+    rows = [(*own, "fp32") for own in workloads] + [(*workloads[:2][-1], precision) for precision in ("tf32", "bf16")]
+    peer = [sys.executable, "-B", HERE / "peer/bench.py", "--device", args.peer_device, "--engine"]
+    engines = {"discoc": [args.discoc, "bench", "disco", "--json", "--device", args.device]}
+    engines |= {engine: [*peer, engine] for engine in ("graphs", "eager", "compile")}
+    times: dict[tuple[str, int], dict[str, Any]] = {}
+    for engine, command in engines.items():
+        for index, (name, shape, jobs, precision) in enumerate(rows):
+            try:
+                options = [*shape.split(), "--jobs", jobs, "--precision", precision, "--seconds", 0.5]
+                times[engine, index] = json.loads(output([*command, *options], deadline))
+            except Unfinished as fault:
+                yield f"- {engine} on {name} in {precision}: {fault}", engine == "discoc" and str(fault).startswith("failed")
+    yield f"\n| workload | precision | job | {', ms | '.join(engines)}, ms | ratio to the fastest |\n|---|---|---|" + "--:|" * 5, False
+    for index, (name, _, jobs, precision) in enumerate(rows):
+        for job in jobs.split(","):
+            ours, *theirs = (times.get((engine, index), {}).get(f"{job}_ms") for engine in engines)
+            ratio = f"{min(filter(None, theirs)) / ours:.2f}×" if ours and any(theirs) else ""
+            ratio += " at most, as a peer is missing" * (bool(ratio) and not all(theirs))
+            cells = ("" if own is None else f"{own:.4g}" for own in (ours, *theirs))
+            yield f"| {name} | {precision} | {job} | {' | '.join(cells)} | {ratio} |", False
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    packed = HERE / "discoc"
+    parser.add_argument("--discoc", type=Path, default=packed if packed.exists() else HERE.parent / "target/release/discoc")
+    parser.add_argument("--device", default="cuda")
+    parser.add_argument("--peer-device", default="cuda")
+    parser.add_argument("--minutes", type=float, default=9.5, help="of which the checks may take 40%% if there are timings too")
+    parser.add_argument("--only", choices=["checks", "timings"])
+    parser.add_argument("--small", action="store_true", help="time one small workload, as for an emulator")
+    parser.add_argument("--out", type=Path, default=os.devnull, help="a file for a copy of what is printed")
+    args = parser.parse_args()
+    args.discoc = args.discoc.resolve()
+    # PyTorch's own environment has NVIDIA's libraries, and discoc looks for them there.
+    os.environ.setdefault("VIRTUAL_ENV", sys.prefix)
+    began, seconds = time.monotonic(), 60 * args.minutes
+    stages = {"checks": all_checks(args, began + (1 if args.only else 0.4) * seconds), "timings": timings(args, began + seconds)}
+    has_failed = False
+    with args.out.open("w") as copy:
+        for line, is_failure in chain(*(lines for stage, lines in stages.items() if args.only in (None, stage))):
+            has_failed |= is_failure
+            for to in (sys.stdout, copy):
+                print(line, file=to, flush=True)
+    sys.exit(has_failed)
 
 
 if __name__ == "__main__":

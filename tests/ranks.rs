@@ -26,12 +26,12 @@ fn with_data() -> Project {
     project
 }
 
-/// One rank for each of `commands`. Each writes its process's number to `pid.RANK`.
+/// One rank for each of `commands`. Each writes its process's number to `pid.RANK`, and any stand-in's trace to `trace.RANK`.
 fn mpirun(project: &Project, commands: &[&str]) -> Command {
     let mut mpirun = Command::new("mpirun");
     mpirun.args(["--allow-run-as-root", "--oversubscribe", "--host", "localhost:4", "--mca", "btl", "self,vader"]);
     for (rank, words) in commands.iter().enumerate() {
-        let script = format!("echo $$ > pid.{rank}; exec \"$0\" {words}");
+        let script = format!("echo $$ > pid.{rank}; STAND_IN_TRACE=trace.{rank} exec \"$0\" {words}");
         mpirun.args((rank > 0).then_some(":")).args(["-n", "1", "sh", "-c", &script, env!("CARGO_BIN_EXE_discoc")]);
     }
     mpirun.current_dir(project.path(".")).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::piped());
@@ -62,6 +62,26 @@ fn two_ranks_match_one_process_at_the_same_total_batch() {
         let apart = own.iter().zip(&theirs).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
         assert!(own.len() == theirs.len() && apart < 1e-5, "{options}: the weights differ by {apart}");
     }
+}
+
+#[test]
+fn nccl_sums_each_bucket_on_its_own_stream_while_the_backward_pass_goes_on() {
+    let project = with_data();
+    project.write("small.disco", SPEC.replace("linear(8)", "linear(520) |> tanh |> linear(520)"));
+    let train = format!("{TRAIN} --batch 2 --accumulate 3 --steps 3 --rate 1e-3 --overwrite --json --out run");
+    let want = common::json(project.run(&train).success())["test_nrmse"].as_f64().unwrap();
+    let agrees = |seed: &str, fault: &str| {
+        let mut job = mpirun(&project, &[&*format!("{train} --device cuda"); 2]);
+        job.env("LD_LIBRARY_PATH", common::nvidia::library_path()).env("TMPDIR", project.path("."));
+        let output = job.envs([("STAND_IN_SEED", seed), ("STAND_IN_FAULT", fault)]).output().unwrap();
+        let summary: serde_json::Value = serde_json::from_slice(&output.stdout).unwrap_or_default();
+        output.status.success() && summary["test_nrmse"].as_f64().is_some_and(|got| (got / want - 1.0).abs() < 1e-4)
+    };
+    assert!(agrees("0", "") && agrees("1", ""));
+    let trace = project.read("trace.1");
+    let step = trace.split("wait\n").find(|step| step.contains("sum on")).unwrap();
+    assert!(!step.contains("sum on 0") && step.find("sum on") < step.rfind("launch on 0"), "{step}");
+    assert!(!agrees("1", "no-wait-for-queue"));
 }
 
 #[test]

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from . import _native
 from ._data import Data, Source, source
 from ._errors import InvalidError
-from ._options import StrPath, parameter_texts, sorted_out, texts
+from ._options import StrPath, parameter_texts, sorted_out, texts, whole
 from ._reports import Report, Scores
 from ._run import Run
 from ._spec import Spec
@@ -35,7 +35,8 @@ class Model:
     """All that a prediction needs. `train` and `load` give one.
 
     `predict`, `evaluate` and `discover` take their commands' options as keywords: those for reading data, such as `axes`; those
-    of the solver, such as `method`; `system`, `compose`, `dictionary`, `refine` and `refine_rate`; and `device` and `threads`.
+    of the solver, such as `method`; `system`, `compose`, `dictionary`, `refine` and `refine_rate`; and `device`,
+    `precision` and `threads`.
 
     Attributes:
         report: what its training or its discovery had to say, or None if it was loaded.
@@ -50,8 +51,9 @@ class Model:
         own = [name for name, kind in inspect.signature(method).parameters.items() if name != "data" and kind.kind != kind.VAR_KEYWORD]
         reading, solver, running = sorted_out(options, "reading", "solver", "run", own=[*own, *adapting])
         if adapting["dictionary"] is not None:
-            whole = {name: value for name, value in reading.items() if name not in ("trajectories", "skip", "frames")}
-            adapting["dictionary"] = source(adapting["dictionary"], whole).native
+            for_all = {name: value for name, value in reading.items() if name not in ("trajectories", "skip", "frames")}
+            adapting["dictionary"] = source(adapting["dictionary"], for_all).native
+        whole(refine=adapting["refine"])
         model = self._native.with_solver(texts(solver)) if solver else self._native
         return _Call(model, source(data, reading), adapting, Run(**running))
 
@@ -84,9 +86,10 @@ class Model:
         """
         _refuse_together(discover_once=discover_once, rediscover=rediscover)
         model, (native, restore), adapting, run = self._call(self.predict, data, options)
-        given = {"steps": steps, "start": start, "time_step": time_step, "discover_once": discover_once, "rediscover": rediscover}
+        given = whole(steps=steps, start=start, samples=samples or 0, seed=seed)
+        given |= {"time_step": time_step, "discover_once": discover_once, "rediscover": rediscover, "out": out}
         with run:
-            predicted, report = model.predict(run, native, adapting, given | {"samples": samples or 0, "seed": seed, "out": out})
+            predicted, report = model.predict(run, native, adapting, given)
         if out is not None:
             return Report(*report)
         if samples:
@@ -118,7 +121,7 @@ class Model:
         theta = {"discover_once": discover_once, "rediscover": rediscover, "swap_theta": swap_theta}
         _refuse_together(**theta)
         model, (native, _), adapting, run = self._call(self.evaluate, data, options)
-        given = {"split": split, "horizons": None if horizons is None else np.ravel(horizons).tolist(), "windows": windows}
+        given = {"split": split, "horizons": None if horizons is None else np.ravel(horizons).tolist()} | whole(windows=windows)
         with run:
             nrmse, persistence, summary = model.evaluate(run, native, adapting, given | theta | {"report": report})
         return Scores(nrmse, persistence, *summary)
@@ -144,7 +147,7 @@ class Model:
             report: for an equation, an `.html` file about the fit.
         """
         model, (native, _), adapting, run = self._call(self.discover, data, options)
-        given = {"trajectory": trajectory, "start": start, "out": out, "spec_out": spec_out, "report": report}
+        given = whole(trajectory=trajectory, start=start) | {"out": out, "spec_out": spec_out, "report": report}
         with run:
             found, summary = model.discover(run, native, adapting, given)
         return Operator(found, Report(*summary))
@@ -200,6 +203,12 @@ class Operator(Model):
             equations.append(sympy.Eq(sympy.Symbol(f"{field}_t"), sympy.sympify(rate, symbols)))
         return equations[0] if len(equations) == 1 else sympy.Tuple(*equations)
 
+    @property
+    def time_unit(self) -> str | None:
+        """What its rates are per, if its data had dates or a unit of time."""
+        unit = self._description["found"].get("time_unit")
+        return unit and str(unit["text"]).partition(" since ")[0]
+
     @cached_property
     def _dynamics(self) -> _native.Dynamics:
         return self._native.dynamics(Run())
@@ -236,7 +245,7 @@ class Operator(Model):
             return Report(*self._native.export(run, out, given | {"target": target, "name": name}))
 
     def __repr__(self) -> str:
-        return (self.report or self._description).text
+        return (self.report or self._description).text + f"\nt is in {self.time_unit}" * bool(self.time_unit)
 
     def _repr_markdown_(self) -> str | None:
         if "latex" not in self._description.json:

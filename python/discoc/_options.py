@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 
 from . import _native
+from ._errors import InvalidError
 
 StrPath = str | os.PathLike[str]
 Texts = list[tuple[str, str]]
 
-_NAMES = _native.settings() | {"run": ["device", "tf32", "threads", "overwrite", "progress"]}
+_NAMES = _native.settings() | {"run": ["device", "precision", "threads", "overwrite", "progress"]}
 
 
 def text(value: Any) -> str:
@@ -33,6 +34,15 @@ def texts(options: Mapping[str, Any]) -> Texts:
     return [(name, text(value)) for name, value in options.items() if value is not None]
 
 
+def whole(**numbers: Any) -> dict[str, Any]:
+    """The same, if each is None or a whole number from 0 on."""
+    for name, value in numbers.items():
+        if value is not None and not (isinstance(value, int | np.integer) and 0 <= value < 2**64):
+            hint = ". To go on from the end, give only the last frames" * (name == "start")
+            raise InvalidError(f"`{name}` is a whole number from 0 on, but it is {value!r}{hint}")
+    return numbers
+
+
 def parameter_texts(parameters: Mapping[str, Any]) -> Texts:
     """A spec writes its lists in brackets."""
 
@@ -47,7 +57,8 @@ def sorted_out(options: Mapping[str, Any], *kinds: str, own: Iterable[str] = ())
     known = [name for kind in kinds for name in _NAMES[kind]]
     for name in options:
         if name not in known:
-            close = difflib.get_close_matches(name, [*known, *own], n=1)
+            close = difflib.get_close_matches("rate" if name in ("lr", "learning_rate") else name, [*known, *own], n=1)
             hint = f"did you mean `{close[0]}`?" if close else f"the options are {', '.join([*own, *known])}"
+            hint += f". A spec's parameter goes in `Spec(..., {name}=...)`" * (not close and "training" in kinds)
             raise TypeError(f"there is no option `{name}`: {hint}")
     return [{name: value for name, value in options.items() if name in _NAMES[kind]} for kind in kinds]

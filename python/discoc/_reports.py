@@ -2,6 +2,7 @@
 
 import html
 import json
+from collections.abc import Iterator, KeysView
 from typing import Any
 
 
@@ -14,6 +15,13 @@ class Report:
 
     def __getitem__(self, key: str) -> Any:
         return self.json[key]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.json)
+
+    def keys(self) -> KeysView[str]:
+        """Those of its JSON."""
+        return self.json.keys()
 
     def __repr__(self) -> str:
         return self.text

@@ -8,7 +8,7 @@ from pathlib import Path
 from types import FrameType
 from typing import Any
 
-from ._errors import Notice
+from ._errors import InvalidError, Notice
 
 # In seconds. A call that ends sooner shows nothing.
 _DELAY = 0.5
@@ -92,12 +92,17 @@ class Run:
     """The options that every long call takes. As a context, it leaves no progress bar behind."""
 
     def __init__(
-        self, device: Any = None, tf32: bool = False, threads: int | None = None, overwrite: bool = False, progress: bool | None = None
+        self,
+        device: Any = None,
+        precision: str = "fp32",
+        threads: int | None = None,
+        overwrite: bool = False,
+        progress: bool | None = None,
     ) -> None:
         if threads is not None and not 1 <= threads <= 1024:
-            raise ValueError(f"`threads` is from 1 to 1024, but it is {threads}")
+            raise InvalidError(f"`threads` is from 1 to 1024, but it is {threads}")
         self.device = str(device or "cpu")
-        self.tf32 = tf32
+        self.precision = precision
         self.threads = threads or 0
         self.overwrite = overwrite
         self.listener = Listener(progress)

@@ -8,7 +8,7 @@ from typing import Any
 from ._data import Data, source
 from ._errors import Interrupted, InvalidError
 from ._model import Model
-from ._options import StrPath, sorted_out, texts
+from ._options import StrPath, sorted_out, texts, whole
 from ._reports import Report
 from ._run import Run
 from ._spec import Spec
@@ -52,7 +52,7 @@ def train(
                 start = Path(scratch, "model.safetensors")
                 from_.save(start)
                 from_ = start
-            given = {"out": folder, "seed": seed, "from": from_, "resume": resume, "report": report}
+            given = whole(seed=seed) | {"out": folder, "from": from_, "resume": resume, "report": report}
             trained, summary = spec._native.train(run, native, texts(training), given)
     except BaseException as fault:
         is_saved = any(folder.glob("*.safetensors"))

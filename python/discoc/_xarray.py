@@ -22,6 +22,10 @@ def _has_labels(variable: xr.Variable) -> bool:
 
 def _encoded(variable: xr.Variable) -> xr.Variable:
     """Dates and durations become numbers with `units`: those of the file that they came from, if any."""
+    # xarray would count a lone time in days, whose fractions are not exact.
+    if variable.size == 1 and variable.dtype.kind in "Mm" and "units" not in variable.encoding:
+        variable = variable.copy(deep=False)
+        variable.encoding = {"units": "seconds" + f" since {variable.values.flat[0]}" * (variable.dtype.kind == "M"), "dtype": "float64"}
     return xr.coders.CFTimedeltaCoder().encode(xr.coders.CFDatetimeCoder().encode(variable))
 
 

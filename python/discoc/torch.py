@@ -87,6 +87,9 @@ def _apply(
 ) -> Tensor:
     theta, state, constants = f._broadcast(torch, _floats(theta), _floats(u), _floats(constants))
     weights = _floats(f._joined(torch, learned))
+    # PyTorch would take a custom operator's tangents to be 0.
+    if torch.autograd.forward_ad._current_level >= 0:
+        raise InvalidError("discoc has gradients in reverse mode only: use torch.autograd.functional.jacobian, or a backward pass")
     is_recorded = False
     if torch.is_grad_enabled():
         if constants is not None and constants.requires_grad:
@@ -96,7 +99,7 @@ def _apply(
     result: Tensor
     if _is_traced(operands):
         result = _traced_forward(*operands)[0]
-    elif is_recorded or torch.autograd.forward_ad._current_level >= 0:
+    elif is_recorded:
         result = _Eager.apply(*operands)
     else:
         result = torch.empty_like(state, memory_format=torch.contiguous_format)
@@ -154,15 +157,14 @@ def _keep(ctx: Any, inputs: tuple[Any, ...], output: tuple[Tensor, Tensor]) -> N
 
 def _pull_back(ctx: Any, cotangent: Tensor, *_: Any) -> tuple[Tensor | None, ...]:
     theta, u, constants, weights, ticket = ctx.saved_tensors
-    operands = (ctx.f._key, ctx.work, theta, u, constants, weights, cotangent, ticket)
-    # The custom operator refuses a gradient of the gradient, where the plain function would leave it out.
-    of_u, sums = (_traced_backward if torch.is_grad_enabled() or _is_traced(operands) else _backward)(*operands)
+    of_u, sums = _backward(ctx.f._key, ctx.work, theta, u, constants, weights, cotangent, ticket)
     needs_theta, needs_weights = ctx.needs_input_grad[2], ctx.needs_input_grad[5]
     size = ctx.f.theta_size
     of_theta = sums[..., :size].sum_to_size(theta.shape) if needs_theta else None
     return None, None, of_theta, of_u, None, sums[..., size:].sum_to_size(weights.shape) if needs_weights else None
 
 
+@torch.library.custom_op("discoc::backward", mutates_args=())
 def _backward(
     key: str,
     work: str,
@@ -195,8 +197,12 @@ class _Eager(torch.autograd.Function):
     backward = staticmethod(_pull_back)
 
 
-_traced_backward = torch.library.custom_op("discoc::backward", _backward, mutates_args=())
-_traced_backward.register_fake(_backward_shapes)
+def _refuse_second_order(*_: Any) -> None:
+    raise InvalidError("discoc has gradients of first order only")
+
+
+_backward.register_fake(_backward_shapes)
+_backward.register_autograd(_refuse_second_order)
 _traced_forward = torch.library.custom_op("discoc::forward", _forward, mutates_args=())
 _traced_forward.register_fake(_forward_shapes)
 _traced_forward.register_autograd(_pull_back, setup_context=_keep)

@@ -11,7 +11,7 @@ use discoc::{DeviceName, Event, Runtime};
 use pyo3::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use crate::errors::{Error, guarded};
+use crate::errors::{Error, InvalidError, guarded};
 
 /// As the command's threads have.
 const STACK_BYTES: usize = 16 << 20;
@@ -40,7 +40,7 @@ pub fn briefly<T: Send>(py: Python, threads: usize, job: impl FnOnce() -> discoc
 #[derive(FromPyObject)]
 pub struct Run {
     device: String,
-    tf32: bool,
+    precision: String,
     pub threads: usize,
     overwrite: bool,
     /// It has the methods `notice` and `advance`.
@@ -107,15 +107,18 @@ impl Run {
         stop: Stop,
         job: impl FnOnce(&Runtime) -> discoc::Result<T> + Send + 'static,
     ) -> PyResult<T> {
-        let Run { tf32, overwrite, .. } = *self;
+        let overwrite = self.overwrite;
+        let precision =
+            self.precision.parse().map_err(|_| InvalidError::new_err("`precision` is fp32, tf32 or bf16"))?;
         let device = self.device()?;
         let is_stopped = Arc::new(AtomicBool::new(false));
         let (sender, mut receiver) = channel();
         let callback = relay(sender.clone(), stop, is_stopped.clone());
         let pool = new_pool(self.threads)?;
         pool.spawn(move || {
-            let runtime =
-                || device.open(0, tf32).map(|device| Runtime::new(device).overwriting(overwrite).on_event(callback));
+            let runtime = || {
+                device.open(0, precision).map(|device| Runtime::new(device).overwriting(overwrite).on_event(callback))
+            };
             _ = sender.send(Message::Ended(guarded(|| job(&runtime()?))));
         });
         let mut interruption = None;

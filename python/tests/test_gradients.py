@@ -114,6 +114,7 @@ def test_the_custom_operator_keeps_pytorchs_rules(f):
     torch.library.opcheck(torch.ops.discoc.forward.default, (f._key, "rate", theta, u, constants, weights))
 
 
+@pytest.mark.filterwarnings("ignore:There is a performance drop", "ignore::FutureWarning")
 def test_tracers_see_the_operator_and_forward_mode_is_refused(f):
     theta, u, constants, learned = jax.tree.map(torch.Tensor.detach, operands(f))
 
@@ -122,8 +123,12 @@ def test_tracers_see_the_operator_and_forward_mode_is_refused(f):
 
     assert torch.equal(make_fx(function)(u)(2 * u), function(2 * u))
     assert torch.equal(torch.vmap(function)(torch.stack([u, 2 * u]))[1], function(2 * u))
-    with forward_ad.dual_level(), pytest.raises(NotImplementedError):
+    jacobian = torch.autograd.functional.jacobian
+    assert torch.equal(jacobian(function, u, vectorize=True), jacobian(function, u))
+    with forward_ad.dual_level(), pytest.raises(discoc.InvalidError, match="reverse mode"):
         function(forward_ad.make_dual(u, u))
+    with pytest.raises(discoc.InvalidError, match="reverse mode"):
+        torch.func.jacfwd(function)(u)
 
 
 def test_a_tape_gives_the_bits_of_a_second_pass_and_goes_with_its_graph(f):
@@ -169,7 +174,7 @@ def test_what_does_not_fit_or_has_no_gradient_is_refused(f):
     with pytest.raises(discoc.NotFiniteError, match="sample 2"):
         ours(discoc.torch.step, f)(theta, u / torch.tensor([1, 1, 0, 1])[:, None, None], constants, learned)
     (first,) = torch.autograd.grad(ours(discoc.torch.rate, f)(theta, u, constants, learned).sum(), u, create_graph=True)
-    with pytest.raises(RuntimeError, match="no autograd formula"):
+    with pytest.raises(discoc.InvalidError, match="first order"):
         first.sum().backward()
     arrays = jax.tree.map(lambda own: own.detach().numpy(), (theta, u, constants, learned))
     with pytest.raises(discoc.InvalidError, match="no gradient for `constants`"):

@@ -59,6 +59,32 @@ def test_scipy_integrates_an_equation_to_the_exact_solution(dataset, equation):
         equation.rhs(0, np.zeros((2, 16)))
 
 
+def test_rhs_takes_cells_in_the_order_of_a_descending_coordinate(dataset):
+    descending = dataset.isel(x=slice(None, None, -1))
+    frames = descending["input"].values
+    solution = solve_ivp(discoc.load("equation").discover(descending).rhs, (0, 1), frames[0], rtol=1e-5, atol=1e-6)
+    np.testing.assert_allclose(solution.y[:, -1], frames[20], atol=2e-3)
+
+
+def test_frames_after_a_lone_one_are_the_operators_step_apart(dataset, equation):
+    np.testing.assert_allclose(equation.predict(dataset.isel(time=10), 3).time, dataset.time[11:14])
+    dated = dataset.assign_coords(time=np.datetime64("2020-01-01", "ns") + np.arange(40) * np.timedelta64(30, "m"))
+    operator = discoc.load("equation").discover(dated)
+    assert operator.time_unit == "minutes" and "t is in minutes" in repr(operator) and equation.time_unit is None
+    xr.testing.assert_allclose(operator.predict(dated.isel(time=[10]), 3), dated.isel(time=slice(11, 14)), atol=1e-3)
+
+
+@pytest.mark.filterwarnings("error::discoc.Notice")
+def test_a_plain_call_has_no_notice_but_a_filled_context_has(u, model):
+    model.predict(u)
+    holed = u.copy()
+    holed[4, 2, :3] = np.nan
+    with pytest.warns(discoc.Notice, match="3 missing values, the first in trajectory 4"):
+        model.predict(holed)
+    with pytest.raises(discoc.InvalidError, match="only the last frames"):
+        model.predict(u, start=-3)
+
+
 def test_a_networks_rhs_is_what_its_solver_integrates(u, model):
     operator = model.discover(3 * u + 1, dt=0.1)
     start = 3 * u[0, 2] + 1

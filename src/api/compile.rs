@@ -1,6 +1,7 @@
 //! `discoc compile`.
 
 use std::fmt::Write as _;
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::time::Instant;
 
@@ -8,7 +9,9 @@ use itertools::Itertools;
 use serde_json::json;
 
 use super::target::{self, Built};
-use super::{Report, Runtime};
+use super::{Report, Runtime, launches};
+use crate::backend::cuda::Precision;
+use crate::backend::cuda::estimate::Card;
 use crate::base::domain::Domain;
 use crate::base::outputs::{MARK, keep_inputs};
 use crate::base::text::{count, grouped, metric, table};
@@ -26,6 +29,12 @@ pub struct CompileOptions {
     pub target: Target,
     /// The GPU's architecture, such as `sm_90`.
     pub arch: String,
+    /// The GPU to estimate times for, whose architecture then takes the place of `arch`. With none, one that has `arch`.
+    pub card: Option<Card>,
+    /// The samples in a launch, for those estimates.
+    pub batch: NonZeroUsize,
+    /// That of a GPU's matrix products.
+    pub precision: Precision,
     /// The network to build, show in full and emit.
     pub network: Part,
     /// Whether that has its backward pass.
@@ -43,6 +52,9 @@ impl Default for CompileOptions {
         CompileOptions {
             target: Target::Cpu,
             arch: "sm_90".into(),
+            card: None,
+            batch: const { NonZeroUsize::new(8).unwrap() },
+            precision: Precision::Fp32,
             network: Part::Operator,
             gradients: false,
             step: false,
@@ -101,9 +113,9 @@ impl Runtime<'_> {
                 options.arch
             )));
         }
-        let needs_ptx = options.emit.contains(&Emit::Ptx);
-        if needs_ptx && options.target != Target::Cuda {
-            return Err(Error::Invalid("--emit ptx needs --target cuda".into()));
+        let for_cuda = [(options.emit.contains(&Emit::Ptx), "--emit ptx"), (options.card.is_some(), "--card")];
+        if let Some((_, flag)) = for_cuda.iter().find(|(is_given, _)| *is_given && options.target != Target::Cuda) {
+            return Err(Error::Invalid(format!("{flag} needs --target cuda")));
         }
         let start = Instant::now();
         let Networks { architecture, layout, settings, .. } = self.networks_to_show(spec, domain, options.network)?;
@@ -127,7 +139,7 @@ impl Runtime<'_> {
         };
         let built = match options.target {
             Target::Cpu => target::for_cpu(chosen, &shown.plan, !options.emit.is_empty() || options.out.is_some())?,
-            Target::Cuda => target::for_cuda(chosen, &shown.plan, &options.arch, needs_ptx, self)?,
+            Target::Cuda => launches::for_cuda(chosen, &shown.plan, options, self)?,
         };
         let seconds = start.elapsed().as_secs_f64();
 

@@ -5,6 +5,7 @@ use itertools::{Itertools, izip};
 use super::{Model, Runtime};
 use crate::base::domain::Domain;
 use crate::base::values::{Units, convert};
+use crate::data::reverse_axes;
 use crate::export::Arrays;
 use crate::lang::Part;
 use crate::model::job::{Job, Operands, Runner, runner};
@@ -12,6 +13,7 @@ use crate::model::{Context, Predictor, Scaler};
 use crate::{Error, Result};
 
 /// du/dt of a discovered operator in its data's units, with the grid, the constant fields and the mask that it was found with.
+/// Cells are in the order that the data stored them in.
 pub struct Dynamics {
     runner: Box<dyn Runner>,
     domain: Domain,
@@ -21,6 +23,8 @@ pub struct Dynamics {
     theta: Vec<f32>,
     learned: Vec<Vec<f32>>,
     surroundings: Vec<f32>,
+    /// For each axis, whether the data's coordinates descended. The operator's own ascend.
+    reversed: Vec<bool>,
 }
 
 impl Runtime<'_> {
@@ -48,6 +52,9 @@ impl Runtime<'_> {
             learned: learned.try_collect()?,
             surroundings: context.constants,
             units: state.units,
+            reversed: (0..domain.rank())
+                .map(|axis| system.readings.iter().any(|own| own.reversed.contains(&axis)))
+                .collect(),
             scaler,
             domain,
         })
@@ -69,7 +76,12 @@ impl Dynamics {
                 return Err(Error::Invalid(format!("`{name}` has {} values, but its shape is {shape:?}", given.len())));
             }
         }
-        let mut state = convert(u, units, Units::standardise)?;
+        let turned = |mut values: Vec<f32>| {
+            reverse_axes(&mut values, &domain.grid, &self.reversed);
+            values
+        };
+        let inputs = &turned(inputs.into())[..];
+        let mut state = turned(convert(u, units, Units::standardise)?);
         let mask = &self.surroundings[domain.surroundings().mask..domain.surroundings().fixed_in_frames];
         izip!(&mut state, mask.iter().cycle())
             .filter(|(_, inside)| **inside == 0.0)
@@ -86,6 +98,6 @@ impl Dynamics {
         let frames = t / domain.time_step();
         let job = Job::RateAt((frames - (frames + 1e-9).floor()) as f32);
         let rate = self.runner.run(job, &[operands], &self.learned.iter().map(Vec::as_slice).collect_vec())?.values;
-        convert(&rate, units, |own, rate| (own.scale * f64::from(rate) / domain.time_step()) as f32)
+        convert(&turned(rate), units, |own, rate| (own.scale * f64::from(rate) / domain.time_step()) as f32)
     }
 }

@@ -155,6 +155,7 @@ impl Runtime<'_> {
             steps: solver,
             errors,
             unscored,
+            filled,
             blow_ups,
             verdict,
             excursions,
@@ -162,6 +163,12 @@ impl Runtime<'_> {
             adapted,
         } = forecast(&model, &matched, &set, &request, self.progress(trajectories * steps))?;
 
+        if let [(first, _), ..] = filled[..] {
+            let values = count(filled.iter().map(|(_, values)| values).sum(), "missing value");
+            self.notice(format!(
+                "the contexts have {values}, the first in trajectory {first}: filling them from their neighbours"
+            ));
+        }
         unscored.inspect(|fault| self.notice(format!("t+{} and later are not scored: {fault}", errors.len() + 1)));
         let unlisted = (blow_ups.len() > LISTED).then(|| format!("and so for {} more", blow_ups.len() - LISTED));
         for text in blow_ups.iter().take(LISTED).map(ToString::to_string).chain(unlisted) {

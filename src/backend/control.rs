@@ -104,10 +104,22 @@ pub struct Control {
 }
 
 impl Control {
+    /// Its size, in floats.
+    pub const WORDS: usize = size_of::<Control>() / 4;
+
     pub fn new(policy: &Policy, interval: Interval) -> Control {
         let mut control = Control { interval, is_active: 1, ..Control::zeroed() };
         control.plan(policy, 0.0);
         control
+    }
+
+    /// After one more fixed step, unless that leaves a state which is not finite. So no device need be asked.
+    pub fn foreseen(mut self, policy: &Policy) -> Control {
+        self.is_accepted = 0;
+        if self.is_active > 0 {
+            self.decide(policy, Phase::Step, Norms { of_terms: 0.0, of_state: 0.0 });
+        }
+        self
     }
 
     /// For going through the step that it has just accepted again. If it accepted none, the sample sits that out.

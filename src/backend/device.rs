@@ -5,8 +5,10 @@ use std::str::FromStr;
 
 use super::Backend;
 use super::cpu::Cpu;
-use super::cuda::{Choice, Gpu};
+use super::cuda::{Choice, Gpu, Precision};
 use crate::{Error, Result};
+
+const MOST_READERS: usize = 8;
 
 /// Where kernels run. The default is the CPU, on the threads of the caller's `rayon` pool.
 ///
@@ -38,19 +40,41 @@ impl Default for Device {
 }
 
 impl Device {
-    /// The GPU with this number. `allows_tf32` lets cuBLAS round to TF32, with errors of about 1e-3 in θ.
+    /// The GPU with this number. `allows_tf32` stands for [`Device::with_precision`] and [`Precision::Tf32`].
     pub fn cuda(number: usize, allows_tf32: bool) -> Result<Device> {
-        Ok(Device(Processor::Cuda(Gpu::open(Choice::Number(number), allows_tf32)?)))
+        Device::open(Choice::Number(number), allows_tf32)
     }
 
     /// For the ranks on one machine, which take its GPUs in turn.
     pub fn cuda_of_rank(local_rank: usize, allows_tf32: bool) -> Result<Device> {
-        Ok(Device(Processor::Cuda(Gpu::open(Choice::InTurn(local_rank), allows_tf32)?)))
+        Device::open(Choice::InTurn(local_rank), allows_tf32)
+    }
+
+    fn open(choice: Choice, allows_tf32: bool) -> Result<Device> {
+        let precision = if allows_tf32 { Precision::Tf32 } else { Precision::Fp32 };
+        Device(Processor::Cuda(Gpu::open(choice)?)).with_precision(precision)
+    }
+
+    /// The same GPU, with tensor cores for matrix products and for convolutions of 16 channels or more.
+    pub fn with_precision(&self, precision: Precision) -> Result<Device> {
+        match &self.0 {
+            Processor::Cuda(gpu) => Ok(Device(Processor::Cuda(gpu.with_precision(precision)?))),
+            Processor::Cpu(_) if precision == Precision::Fp32 => Ok(self.clone()),
+            Processor::Cpu(_) => Err(Error::Invalid(format!("--precision {precision} needs --device cuda"))),
+        }
     }
 
     /// Runs the CUDA kernels on the host, slowly, to check them. It needs a C++ compiler.
     pub fn cuda_emulated() -> Result<Device> {
         Ok(Device(Processor::Cuda(Gpu::emulated()?)))
+    }
+
+    /// The threads that read training data. On the CPU, more would take cores from the training.
+    pub(crate) fn readers(&self) -> usize {
+        match self.0 {
+            Processor::Cpu(_) => 1,
+            Processor::Cuda(_) => rayon::current_num_threads().min(MOST_READERS),
+        }
     }
 
     pub(crate) fn synchronise(&self) -> Result<()> {
@@ -97,13 +121,13 @@ impl FromStr for DeviceName {
 
 impl DeviceName {
     /// Unless one is named, the ranks on a machine take its GPUs in turn.
-    pub fn open(self, local_rank: usize, allows_tf32: bool) -> Result<Device> {
-        match self {
-            DeviceName::Cuda(Some(number)) => Device::cuda(number, allows_tf32),
-            DeviceName::Cuda(None) => Device::cuda_of_rank(local_rank, allows_tf32),
-            _ if allows_tf32 => Err(Error::Invalid("--tf32 needs --device cuda".into())),
-            DeviceName::Cpu => Ok(Device::default()),
-            DeviceName::Emulated => Device::cuda_emulated(),
-        }
+    pub fn open(self, local_rank: usize, precision: Precision) -> Result<Device> {
+        let device = match self {
+            DeviceName::Cuda(Some(number)) => Device::cuda(number, false)?,
+            DeviceName::Cuda(None) => Device::cuda_of_rank(local_rank, false)?,
+            DeviceName::Cpu => Device::default(),
+            DeviceName::Emulated => Device::cuda_emulated()?,
+        };
+        device.with_precision(precision)
     }
 }

@@ -20,6 +20,7 @@ use std::ops::{DerefMut, Range};
 pub use device::{Device, DeviceName};
 pub(crate) use device::{Processor, on_device};
 pub use ports::{Call, Pass, Ports, Shared, Sums};
+pub use toolchain::compiler_version;
 
 use crate::Result;
 use crate::graph::plan::Plan;
@@ -43,11 +44,13 @@ pub trait Backend: Clone + Send + Sync + 'static {
     type Controls: Send;
     /// See [`Backend::replay`].
     type Recording: Default;
-    /// See [`Backend::sum_over_ranks`].
+    /// See [`Backend::start_sum`].
     type Link: Default;
 
     /// The most samples in a batch.
     const BATCH: usize;
+    /// Whether it works while the caller goes on. The caller then waits for it as seldom as it can.
+    const IS_ASYNCHRONOUS: bool;
 
     fn name(&self) -> String;
     /// How many batches [`Backend::for_each`] works on at once.
@@ -95,6 +98,8 @@ pub trait Backend: Clone + Send + Sync + 'static {
     fn workspace(&self, program: &Self::Program, samples: usize) -> Result<Self::Workspace>;
     /// Several batches go through each kernel together, so that large shared weights are read once.
     fn run(&self, program: &Self::Program, pass: Pass, batches: &mut [Call<Self>], shared: Shared<Self>) -> Result<()>;
+    /// For each [`Pass::Stretch`], the parts of the sums that it may add to.
+    fn stretches(&self, program: &Self::Program) -> Vec<Vec<Range<usize>>>;
 
     fn clear(&self, values: &mut Self::Values) -> Result<()>;
     fn copy(&self, to: &mut Self::Values, from: &Self::Values) -> Result<()>;
@@ -111,13 +116,22 @@ pub trait Backend: Clone + Send + Sync + 'static {
     fn sum_of_squares(&self, values: &Self::Values) -> Result<f64>;
     /// Applies a rule to each value of each segment, and to those that lie at the same place in each of `arrays`.
     fn update<R: Elementwise>(&self, segments: Vec<Segment<Self>>, arrays: Vec<&mut Self::Values>) -> Result<()>;
-    /// Gives every rank the sum of all their values. `link` keeps the connection from one call to the next.
-    fn sum_over_ranks(&self, link: &mut Self::Link, values: &mut Self::Values, ranks: &dyn Collective) -> Result<()>;
+    /// Starts to give every rank the sum of a `part` of all their values, which nothing may touch until `finish_sums`.
+    /// All ranks must give the same parts in the same order. `link` keeps the connection from one call to the next.
+    fn start_sum(
+        &self,
+        link: &mut Self::Link,
+        values: &mut Self::Values,
+        part: Range<usize>,
+        ranks: &dyn Collective,
+    ) -> Result<()>;
+    fn finish_sums(&self, link: &mut Self::Link, ranks: &dyn Collective) -> Result<()>;
 
     /// For states of `len` values.
     fn controls(&self, policy: Policy, samples: usize, len: usize) -> Result<Self::Controls>;
     fn set_controls(&self, controls: &mut Self::Controls, values: &[Control]) -> Result<()>;
-    fn read_controls(&self, controls: &Self::Controls) -> Result<Vec<Control>>;
+    /// Copies each sample's control into its row of `log`, in which each slot has [`Control::WORDS`] values.
+    fn record_controls(&self, controls: &Self::Controls, log: &mut Self::Values, slot: usize) -> Result<()>;
     /// `to = from + h Σ weight · term`, where h is the length of each sample's step.
     fn combine(&self, to: &mut Self::Values, stage: Stage<Self>, controls: &Self::Controls) -> Result<()>;
     /// Measures the sum of `terms` against the tolerances at `before` and `after`, and has each control decide.

@@ -13,14 +13,16 @@ pub enum Pass {
     Forward,
     Backward,
     Both,
+    /// One of the consecutive parts of the backward pass. See [`Backend::stretches`].
+    Stretch(usize),
 }
 
 impl Pass {
-    /// Its part of `steps`, of which the first `forward` are the forward pass.
+    /// Its part of `steps`, of which the first `forward` are the forward pass and the rest one stretch.
     pub(super) fn of<T>(self, steps: &[T], forward: usize) -> &[T] {
         match self {
             Pass::Forward => &steps[..forward],
-            Pass::Backward => &steps[forward..],
+            Pass::Backward | Pass::Stretch(_) => &steps[forward..],
             Pass::Both => steps,
         }
     }
@@ -29,9 +31,9 @@ impl Pass {
 /// Whose sums a program adds its weights' gradients to.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Sums {
-    /// Only such a program heeds step controls, and may be recorded: on a GPU it is all kernels of our own.
+    /// Only such a program heeds step controls: on a GPU it is all kernels of our own.
     OfEachSample,
-    /// On a GPU, its linear layers go to cuBLAS.
+    /// On a GPU, its large linear layers at one position go to cuBLAS.
     OfTheBatch,
 }
 

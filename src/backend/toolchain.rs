@@ -36,10 +36,8 @@ fn c_library() -> String {
 }
 
 impl Toolchain {
-    /// `CC` names the compiler, if it is set.
     pub fn new(file: &'static str, flags: &[&str]) -> Result<Toolchain> {
-        let compiler = std::env::var("CC").ok().filter(|name| !name.trim().is_empty()).unwrap_or_else(|| "cc".into());
-        let command = compiler.split_whitespace().chain(FLAGS).chain(flags.iter().copied()).map(String::from).collect();
+        let command = compiler().into_iter().chain(FLAGS.iter().chain(flags).map(|&flag| flag.into())).collect();
         Ok(Toolchain { file, command, c_library: c_library(), cache: Cache::open()? })
     }
 
@@ -63,13 +61,33 @@ impl Toolchain {
                 done.status,
                 String::from_utf8_lossy(&done.stderr).lines().take(12).join("\n")
             ))),
-            Err(fault) if fault.kind() == ErrorKind::NotFound => Err(Error::Toolchain(format!(
-                "no C compiler: `{compiler}` was not found. discoc builds its kernels with one; install GCC or \
-                 Clang (on Debian or Ubuntu, `apt install gcc`), or name one in CC"
-            ))),
-            Err(fault) => Err(Error::Toolchain(format!("cannot run the C compiler `{compiler}`: {fault}"))),
+            Err(fault) => Err(unrunnable(compiler, fault)),
         }
     }
+}
+
+fn unrunnable(compiler: &str, fault: std::io::Error) -> Error {
+    Error::Toolchain(match fault.kind() {
+        ErrorKind::NotFound => format!(
+            "no C compiler: `{compiler}` was not found. discoc builds its kernels with one; install GCC or \
+             Clang (on Debian or Ubuntu, `apt install gcc`), or name one in CC"
+        ),
+        _ => format!("cannot run the C compiler `{compiler}`: {fault}"),
+    })
+}
+
+/// What `CC` says, if it is set: a program, and perhaps its options.
+fn compiler() -> Vec<String> {
+    let named = std::env::var("CC").ok().filter(|name| !name.trim().is_empty());
+    named.as_deref().unwrap_or("cc").split_whitespace().map(String::from).collect()
+}
+
+/// The first line that it prints for `--version`.
+pub fn compiler_version() -> Result<String> {
+    let words = compiler();
+    let done = Command::new(&words[0]).args(&words[1..]).arg("--version").stdin(Stdio::null()).output();
+    let text = done.map_err(|fault| unrunnable(&words[0], fault))?.stdout;
+    Ok(String::from_utf8_lossy(&text).lines().next().unwrap_or(&words[0]).into())
 }
 
 #[test]

@@ -1,12 +1,13 @@
 //! `discoc compile`.
 
+use std::num::NonZeroUsize;
 use std::path::PathBuf;
 
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::options::{Common, Overwrite, Shape};
 use super::settings::word;
-use crate::{CompileOptions, Emit, Part, Report, Result, Target};
+use crate::{Card, CompileOptions, Emit, Part, Report, Result, Target};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -17,6 +18,12 @@ pub struct Args {
     /// The GPU architecture, for --target cuda
     #[arg(long, default_value = "sm_90")]
     arch: String,
+    /// The GPU to build and to estimate times for, in place of --arch
+    #[arg(long, value_parser = word::<Card>(), conflicts_with = "arch")]
+    card: Option<Card>,
+    /// The samples in a launch, for those estimates
+    #[arg(long, default_value = "8", value_name = "N", value_parser = clap::value_parser!(u16).range(1..))]
+    batch: u16,
     /// Build, show and emit the network with its backward pass
     #[arg(long)]
     gradients: bool,
@@ -40,13 +47,25 @@ pub struct Args {
 }
 
 pub fn run(args: Args, common: &Common) -> Result<Report> {
-    let Args { target, arch, network, step, gradients, emit, out, .. } = args;
+    let Args { target, arch, card, network, step, gradients, emit, out, .. } = args;
+    let batch = NonZeroUsize::new(args.batch.into()).unwrap_or(NonZeroUsize::MIN);
     let runtime = common.runtime().overwriting(args.overwrite.is_given);
     let spec = runtime.load_spec(args.spec, &common.settings)?;
     runtime.compile(
         &spec,
         &args.shape.domain(&runtime)?,
-        &CompileOptions { target, arch, network, step, gradients, emit, out },
+        &CompileOptions {
+            target,
+            arch,
+            card,
+            batch,
+            precision: common.precision(),
+            network,
+            step,
+            gradients,
+            emit,
+            out,
+        },
     )
 }
 

@@ -78,6 +78,8 @@ enum Command {
     Apply(apply::Args),
     /// Time a spec on random values
     Bench(bench::Args),
+    /// Say which compiler, driver, libraries and GPUs were found, and test each device
+    Doctor,
     /// Print a script that completes discoc's commands in a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -132,6 +134,7 @@ fn run(command: Command, common: &Common) -> Result<Printout> {
         Command::Import(args) => import::run(args, common)?,
         Command::Apply(args) => apply::run(args, common)?,
         Command::Bench(args) => bench::run(args, common)?,
+        Command::Doctor => common.runtime().doctor(),
         Command::Train(args) => match train::run(*args, common)? {
             Some(report) => report,
             None => return Ok(Printout::default()),

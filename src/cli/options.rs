@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
-use super::settings::{Given, OfReading, positive};
+use super::settings::{Given, OfReading, positive, word};
 use super::terminal::Terminal;
-use crate::{Data, Device, DeviceName, Domain, Error, EvalOptions, Grid, Result, Runtime};
+use crate::{Data, Device, DeviceName, Domain, Error, EvalOptions, Grid, Precision, Result, Runtime};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Common options")]
@@ -15,8 +15,11 @@ pub struct Common {
     /// `cpu`, `cuda`, `cuda:N` for one of several GPUs, or `cuda-emulated` to run the CUDA kernels on the host
     #[arg(long, global = true, default_value = "cpu")]
     device: DeviceName,
-    /// Let cuBLAS round to TF32: faster, with errors of about 1e-3 in θ
-    #[arg(long, global = true)]
+    /// Round the factors of a GPU's matrix products, for its tensor cores: errors are about 1e-3 with tf32, and 1e-2 with bf16
+    #[arg(long, global = true, default_value = "fp32", value_parser = word::<Precision>())]
+    precision: Precision,
+    /// The same as --precision tf32
+    #[arg(long, global = true, hide = true, conflicts_with = "precision")]
     tf32: bool,
     /// [default: one for each core]
     #[arg(long, global = true, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
@@ -53,7 +56,11 @@ impl Common {
     }
 
     pub fn device(&self, local_rank: usize) -> Result<Device> {
-        self.device.open(local_rank, self.tf32)
+        self.device.open(local_rank, self.precision())
+    }
+
+    pub fn precision(&self) -> Precision {
+        if self.tf32 { Precision::Tf32 } else { self.precision }
     }
 }
 

@@ -124,7 +124,12 @@ fn open_file(path: &Path, own: &Reading, guide: Guide, handles: &Arc<Handles>) -
 /// `first` is the number of its first trajectory among all files. `typed` is what the user gave.
 fn choose(source: Source, reading: Reading, typed: &Reading, first: usize, guide: Guide) -> Result<Dataset> {
     let mut reading = ReadingRecord::complete(guide.lenders(), reading, &source);
-    let inherited = reading.flags().into_iter().filter(|flag| !typed.flags().contains(flag)).join(" ");
+    // An array can state neither, so every call on one would be told of them.
+    let is_expected = |flag: &str| {
+        source.files[0].is_in_memory() && ["--axes ", "--boundary "].iter().any(|own| flag.starts_with(own))
+    };
+    let inherited =
+        reading.flags().into_iter().filter(|flag| !typed.flags().contains(flag) && !is_expected(flag)).join(" ");
     if source.files[0].simulator().is_some() && reading.inputs.is_empty() {
         reading.inputs = source.description.input_fields();
     }

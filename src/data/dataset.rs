@@ -230,6 +230,11 @@ impl Dataset {
         self.description.time_unit.as_ref()
     }
 
+    /// Whether a trajectory has a time, but only one, and so no step.
+    pub fn has_lone_time(&self, trajectory: usize) -> Result<bool> {
+        Ok(self.time_step.is_none() && self.stored_times(trajectory)?.is_some())
+    }
+
     /// The time step or, with no times in the file, the stride.
     pub fn frame_interval(&self) -> f64 {
         self.time_step().unwrap_or(self.frames.step as f64)

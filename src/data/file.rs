@@ -143,6 +143,10 @@ impl DataFile {
             || dataset.filename() != self.handles.file(&self.path)?.filename())
     }
 
+    pub fn is_in_memory(&self) -> bool {
+        self.contents.arrays.iter().any(|array| matches!(array.values.storage, Storage::Memory(_)))
+    }
+
     /// Whether its values cannot change unless the file itself does.
     pub fn is_self_contained(&self) -> bool {
         self.contents.arrays.iter().all(|array| match &array.values.storage {

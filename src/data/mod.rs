@@ -38,6 +38,7 @@ use crate::model::provenance::ReadingRecord;
 pub use coefficients::Coefficients;
 pub use dataset::Dataset;
 pub use description::{Axis, Description, Direction, Variable};
+pub use file::reverse_axes;
 pub use guide::Guide;
 pub use place::Place;
 pub use storage::memory::Array;

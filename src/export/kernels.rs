@@ -5,7 +5,8 @@ use itertools::Itertools;
 use super::Target;
 use crate::backend::Sums;
 use crate::backend::cpu::{self, Isa};
-use crate::backend::cuda::{Operand, Step, launches};
+use crate::backend::cuda::schedule::Of;
+use crate::backend::cuda::{Group, Operand, Precision, Step, steps};
 use crate::backend::source::Dialect;
 use crate::base::outputs::MARK;
 use crate::graph::plan::{Kernel, Plan, TensorId};
@@ -111,30 +112,17 @@ impl Kernels {
     }
 
     fn add_for_cuda(&mut self, plan: &Plan, kernel: &Kernel) -> Result<Vec<Call>> {
-        let launches = launches(plan, kernel, Sums::OfEachSample)?;
-        self.scratch = self.scratch.max(launches.scratch);
-        let mut calls = vec![];
-        for step in launches.steps {
-            let unsupported = || Error::Invalid(format!("`{}` cannot be exported for CUDA", kernel.name));
-            let unit = match step {
-                Step::Kernel(unit) => unit,
-                Step::AddParts { at, parts, to } => {
-                    let sizes = [("@AT@", at), ("@PARTS@", parts), ("@LEN@", plan.tensors[to].shape.len())];
-                    let template = include_str!("templates/parts.cu").to_owned();
-                    let text =
-                        sizes.iter().fold(template, |text, (blank, size)| text.replace(blank, &size.to_string()));
-                    calls.push(self.call(text, vec![to]));
-                    continue;
-                }
-                Step::Product(_) => return Err(unsupported()),
-            };
-            let args = unit
-                .args
-                .iter()
-                .map(|arg| if let Operand::Tensor(tensor) = arg { Ok(*tensor) } else { Err(unsupported()) });
-            let text = include_str!("templates/kernel.cu").replace("@BLOCKS@", &unit.blocks.to_string());
-            calls.push(self.call(text.replace("@BODY@", &unit.text), args.try_collect()?));
-        }
-        Ok(calls)
+        let steps = steps(plan, kernel, Sums::OfEachSample, Precision::Fp32)?;
+        self.scratch = self.scratch.max(steps.scratch);
+        let unsupported = || Error::Invalid(format!("`{}` cannot be exported for CUDA", kernel.name));
+        let call = |step: Step| {
+            let Step::Kernel(unit) = step else { return Err(unsupported()) };
+            let tensor =
+                |arg: &Operand| if let Operand::Tensor(tensor) = arg { Ok(*tensor) } else { Err(unsupported()) };
+            let tensors = unit.args.iter().map(tensor).try_collect()?;
+            let source = Group::alone(Of { kernel: 0, step: unit }).source();
+            Ok(self.call(include_str!("templates/kernel.cu").replace("@BODY@", &source), tensors))
+        };
+        steps.all.into_iter().map(call).collect()
     }
 }

@@ -1,7 +1,7 @@
 //! The tensor IR: a Luminal graph of coarse operations that describes one sample, and the passes
 //! that turn it into a plan of fused kernels. Knows nothing of syntax or devices.
 
-mod buffers;
+pub mod buffers;
 pub mod describe;
 mod differentiate;
 pub mod exponential;

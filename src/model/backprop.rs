@@ -6,8 +6,9 @@ use itertools::{Itertools, izip};
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 
+use super::assessment::{Assessing, Unread};
 use super::compiled::{
-    Compiled, DifferentiableOperator, Forward, Parameters, Setting, View, Weights, for_each_batch, rows_of, view_of,
+    Compiled, DifferentiableOperator, Forward, Parameters, Setting, View, Weights, for_each_batch, view_of,
 };
 use super::example::{Conditioning, Sample, Target};
 use super::loss::LossFunction;
@@ -17,7 +18,8 @@ use crate::config::solver::Settings;
 use crate::config::{Adjoint, Recipe, Recompute};
 use crate::graph::{Differentiate, Input, Output};
 use crate::lang::{Architecture, Part, PerPart, Spec};
-use crate::solver::{Interval, Steps};
+use crate::solver::Interval;
+use crate::solver::adjoint::Solves;
 use crate::{Error, Result};
 
 /// The most that one sample's network keeps for its gradients before `auto` recomputes, and that a group's do together.
@@ -44,16 +46,8 @@ pub struct Backprop<B: Backend> {
     group: usize,
 }
 
-/// What came of a sample.
-#[derive(Clone, Default)]
-pub struct Assessment {
-    pub loss: f64,
-    pub steps: Steps,
-    /// That of a model with `next`.
-    pub prediction: Option<Vec<f32>>,
-    /// That of its conditioning, if this is a code or θ.
-    pub gradient: Option<Vec<f32>>,
-}
+/// Is given the sums after each stretch of the backward pass, and the parts of them that the rest will add to.
+pub type OnStretch<'a, B> = &'a mut dyn FnMut(&mut <B as Backend>::Values, &[Range<usize>]) -> Result<()>;
 
 /// Samples that share each buffer, and their inputs on the device.
 struct Batch<'a, B: Backend> {
@@ -70,7 +64,15 @@ struct Seeded<B: Backend> {
     gradient: B::Buffer,
     /// For each frame, from the last.
     errors: Vec<B::Buffer>,
-    steps: Vec<Steps>,
+    solves: Solves<B>,
+}
+
+/// Batches on their way back through the network that follows the `earlier` ones.
+struct Backward<'a, B: Backend> {
+    batches: &'a [Batch<'a, B>],
+    earlier: &'a [Forward<B>],
+    workspaces: Vec<B::Workspace>,
+    seeded: &'a mut [Seeded<B>],
 }
 
 impl<B: Backend> Backprop<B> {
@@ -124,19 +126,26 @@ impl<B: Backend> Backprop<B> {
         self.operator.iter_mut().for_each(|operator| operator.solver = settings);
     }
 
-    /// Adds each sample's gradient to `sums`, and says what came of it.
+    /// For each stretch of the backward pass, in order: the parts of the sums that it adds to.
+    pub fn stretches(&self, backend: &B) -> Vec<Vec<Range<usize>>> {
+        self.chain.iter().rev().flat_map(|network| backend.stretches(&network.program)).collect()
+    }
+
+    /// Adds each sample's gradient to `sums`, and says what came of it. If that is an error, the sums have no meaning.
     pub fn accumulate(
         &self,
         backend: &B,
         weights: &Weights<B>,
         samples: &[Sample],
         mut sums: Option<&mut B::Values>,
-    ) -> Result<Vec<Assessment>> {
+        mut on_stretch: Option<OnStretch<B>>,
+    ) -> Result<Assessing> {
         if !samples.iter().all(|sample| sample.conditioning.suits(self.architecture)) {
             return Err(Error::Invalid("a sample does not give what this model starts from".into()));
         }
-        let mut assessments = vec![];
-        for group in samples.chunks(self.group) {
+        let mut unread = vec![];
+        let mut groups = samples.chunks(self.group).peekable();
+        while let Some(group) = groups.next() {
             let batches: Vec<_> = group.chunks(B::BATCH).map(|samples| self.batch(backend, samples)).try_collect()?;
             let mut passes: Vec<Forward<B>> = vec![];
             for network in &self.chain {
@@ -153,30 +162,28 @@ impl<B: Backend> Backprop<B> {
                 }
             }
             let mut results = vec![];
+            let mut on_stretch = on_stretch.take_if(|_| groups.peek().is_none());
             while let Some(Forward { results: own, workspaces }) = passes.pop() {
                 let shared = Shared { weights: &weights[self.chain[passes.len()].part], sums: sums.as_deref_mut() };
-                self.pull_back(backend, shared, &batches, &passes, workspaces, &mut seeded)?;
+                let back = Backward { batches: &batches, earlier: &passes, workspaces, seeded: &mut seeded };
+                self.pull_back(backend, shared, back, &mut on_stretch)?;
                 results = own;
             }
             let mut predictions = results.into_iter().filter(|_| self.architecture.is_direct());
-            for (batch, seeded) in izip!(&batches, seeded) {
-                assessments.extend(self.assess(backend, batch, seeded, predictions.next())?);
-            }
+            unread.extend(izip!(&batches, seeded).map(|(batch, seeded)| batch.unread(seeded, predictions.next())));
         }
-        Ok(assessments)
+        Ok(Unread::all(backend.clone(), unread))
     }
 
-    /// Takes each batch's gradient back through the network that follows the `earlier` ones.
     fn pull_back(
         &self,
         backend: &B,
-        shared: Shared<B>,
-        batches: &[Batch<B>],
-        earlier: &[Forward<B>],
-        mut workspaces: Vec<B::Workspace>,
-        seeded: &mut [Seeded<B>],
+        mut shared: Shared<B>,
+        Backward { batches, earlier, mut workspaces, seeded }: Backward<B>,
+        on_stretch: &mut Option<OnStretch<B>>,
     ) -> Result<()> {
         let (before, after) = self.chain.split_at(earlier.len());
+        let program = &after[0].program;
         let len = before.last().map(|network| network.result_len).or(self.architecture.code().map(|code| code.size));
         let fresh = batches.iter().map(|batch| backend.zeros(batch.samples.len(), len.unwrap_or(0)));
         let mut gradients: Vec<_> = fresh.try_collect()?;
@@ -184,7 +191,23 @@ impl<B: Backend> Backprop<B> {
         let calls = calls.map(|(ports, seeded, gradient, workspace)| {
             ports.reading(Input::Cotangent, &seeded.gradient).writing(Output::Gradient, gradient).within(workspace)
         });
-        backend.run(&after[0].program, Pass::Backward, &mut calls.collect_vec(), shared)?;
+        let mut calls = calls.collect_vec();
+        if let Some((on_stretch, sums)) = on_stretch.as_mut().zip(shared.sums.as_deref_mut()) {
+            let own = backend.stretches(program);
+            let later = before.iter().flat_map(|network| backend.stretches(&network.program)).concat();
+            for index in 0..own.len() {
+                backend.run(
+                    program,
+                    Pass::Stretch(index),
+                    &mut calls,
+                    Shared { weights: shared.weights, sums: Some(sums) },
+                )?;
+                on_stretch(sums, &[&own[index + 1..].concat()[..], &later].concat())?;
+            }
+        } else {
+            backend.run(program, Pass::Backward, &mut calls, shared)?;
+        }
+        drop(calls);
         izip!(seeded, gradients).for_each(|(seeded, gradient)| seeded.gradient = gradient);
         Ok(())
     }
@@ -221,7 +244,7 @@ impl<B: Backend> Backprop<B> {
         let Some(operator) = &self.operator else {
             let mut gradient = backend.zeros(samples, batch.samples[0].start.len())?;
             seed(0, result, &mut gradient)?;
-            return Ok(Seeded { gradient, errors, steps: vec![Steps::default(); samples] });
+            return Ok(Seeded { gradient, errors, solves: Solves::none(samples) });
         };
         let frames = 0..batch.samples[0].targets.len();
         let forcings =
@@ -252,38 +275,25 @@ impl<B: Backend> Backprop<B> {
                 found
             }
         };
-        Ok(Seeded { gradient: found.sums, errors, steps: found.steps })
-    }
-
-    fn assess(
-        &self,
-        backend: &B,
-        batch: &Batch<B>,
-        Seeded { gradient, errors, steps }: Seeded<B>,
-        prediction: Option<B::Buffer>,
-    ) -> Result<Vec<Assessment>> {
-        let mut all = steps.into_iter().map(|steps| Assessment { steps, ..Assessment::default() }).collect_vec();
-        let samples = all.len();
-        for (frame, errors) in errors.iter().rev().enumerate() {
-            izip!(&mut all, self.loss.totals(backend, errors, &batch.targets(frame))?)
-                .for_each(|(own, loss)| own.loss += loss);
-        }
-        if let Some(prediction) = prediction {
-            izip!(&mut all, rows_of(backend, prediction, samples)?).for_each(|(own, row)| own.prediction = Some(row));
-        }
-        if let Conditioning::Code(values @ [_, ..]) | Conditioning::Theta(values @ [_, ..]) =
-            batch.samples[0].conditioning
-        {
-            let rows = rows_of(backend, gradient, samples)?;
-            izip!(&mut all, rows).for_each(|(own, row)| own.gradient = Some(row[..values.len()].into()));
-        }
-        Ok(all)
+        Ok(Seeded { gradient: found.sums, errors, solves: found.solves })
     }
 }
 
 impl<B: Backend> Batch<'_, B> {
     fn targets(&self, frame: usize) -> Vec<&Target> {
         self.samples.iter().map(|sample| &sample.targets[frame]).collect()
+    }
+
+    fn unread(&self, Seeded { gradient, errors, solves }: Seeded<B>, prediction: Option<B::Buffer>) -> Unread<B> {
+        let weights = |frame: usize| self.targets(frame).iter().map(|target| target.weights.clone()).collect();
+        let gradient = match self.samples[0].conditioning {
+            Conditioning::Code(values @ [_, ..]) | Conditioning::Theta(values @ [_, ..]) => {
+                Some((gradient, values.len()))
+            }
+            _ => None,
+        };
+        let errors = errors.into_iter().rev().enumerate().map(|(frame, errors)| (errors, weights(frame)));
+        Unread { solves, errors: errors.collect(), prediction, gradient }
     }
 }
 

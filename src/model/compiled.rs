@@ -76,7 +76,7 @@ impl<B: Backend> Compiled<B> {
     ) -> Result<Vec<Outcome>> {
         let mut solver =
             Solver::new(backend, settings, Extent { samples: parameters.samples, len: self.result_len }, false)?;
-        solver.advance(backend, &mut self.bind(backend, parameters, 1)?, state, intervals, None)
+        solver.advance(backend, &mut self.bind(backend, parameters, 1)?, state, intervals, None)?.outcomes(backend)
     }
 }
 
@@ -251,9 +251,14 @@ pub fn for_each_batch<B: Backend, S: Send, R: Send>(
     work: impl Fn(&B, S) -> Result<R> + Sync,
 ) -> Result<Vec<R>> {
     backend.for_each(batches.into_iter().enumerate().collect(), |backend, (index, batch)| {
-        work(backend, batch).map_err(|fault| match fault {
-            Error::NotFinite { sample, time } => Error::NotFinite { sample: index * B::BATCH + sample, time },
-            fault => fault,
-        })
+        work(backend, batch).map_err(|fault| among_batches::<B>(index, fault))
     })
+}
+
+/// An error of the batch at this index, with its sample counted through all batches.
+pub fn among_batches<B: Backend>(index: usize, fault: Error) -> Error {
+    match fault {
+        Error::NotFinite { sample, time } => Error::NotFinite { sample: index * B::BATCH + sample, time },
+        fault => fault,
+    }
 }

@@ -2,7 +2,8 @@
 
 use itertools::{Itertools, izip};
 
-use super::backprop::{Assessment, Backprop, Offsets};
+use super::assessment::Assessment;
+use super::backprop::{Backprop, Offsets};
 use super::compiled::Weights;
 use super::example::Target;
 use super::{Conditioning, Context, Example, some_frames};
@@ -96,7 +97,7 @@ impl<B: Backend> Fitter<B> {
         conditioning: Conditioning,
     ) -> Result<Option<Vec<Assessment>>> {
         let samples = pairs.iter().map(|pair| pair.given(conditioning)).collect_vec();
-        match self.backprop.accumulate(backend, weights, &samples, None) {
+        match self.backprop.accumulate(backend, weights, &samples, None, None).and_then(|assess| assess()) {
             Err(Error::NotFinite { .. }) => Ok(None),
             all => Ok(Some(all?).filter(|all| all.iter().flat_map(|pair| &pair.gradient).all(|own| is_finite(own)))),
         }

@@ -12,7 +12,6 @@ use crate::base::domain::Domain;
 use crate::config::Adjoint;
 use crate::config::solver::Settings;
 use crate::lang::{Lowered, OperatorNetwork, Part, Spec};
-use crate::solver::adjoint::Gradients;
 use crate::solver::{Differentiable, Extent, Interval, Point, RightHandSide, Steps, all_finite};
 
 /// Gradients are those of the result's product with a cotangent.
@@ -211,8 +210,9 @@ impl<B: Backend> Programs<B> {
                 let intervals = [vec![Interval::FRAME; *samples]];
                 let found =
                     self.differentiable()?.through_solver(backend, adjoint, parameters, state, &intervals, seed)?;
-                Gradients { of_state: *values, sums: *sums, steps: *steps } = found;
-                Ok(())
+                *values = found.of_state;
+                *sums = found.sums;
+                found.solves.steps(backend).map(|taken| *steps = taken)
             }
         }
     }

@@ -8,6 +8,7 @@ use super::example::Target;
 use crate::Result;
 use crate::backend::{Backend, Pass, Ports, Shared, Sums};
 use crate::base::domain::Domain;
+use crate::base::values::equal_parts;
 use crate::config::Loss;
 use crate::graph::ir::Ir;
 use crate::graph::op::{Binary, Op, Statistic, Unary};
@@ -48,7 +49,7 @@ impl<B: Backend> LossFunction<B> {
         })
     }
 
-    /// Adds the loss's gradient to `adjoint`, which like `predicted` may go on with hidden fields. Gives each field's error, for [`LossFunction::totals`].
+    /// Adds the loss's gradient to `adjoint`, which like `predicted` may go on with hidden fields. Gives each field's error, for [`totals`].
     pub fn seed(
         &self,
         backend: &B,
@@ -67,12 +68,12 @@ impl<B: Backend> LossFunction<B> {
         backend.run(&self.program, Pass::Both, &mut [ports.within(&mut workspace)], Shared::weights(&[]))?;
         backend.add(adjoint, 0, (1.0, &gradient), 0..self.len, None).map(|()| errors)
     }
+}
 
-    /// Each sample's loss. It waits for the device, so it is best left until all other work is under way.
-    pub fn totals(&self, backend: &B, errors: &B::Values, targets: &[&Target]) -> Result<Vec<f64>> {
-        let total = |(errors, target): (&[f32], &&Target)| {
-            izip!(errors, &target.weights).map(|(&error, &weight)| f64::from(error) * f64::from(weight)).sum()
-        };
-        Ok(backend.download(errors)?.chunks(self.fields).zip(targets).map(total).collect())
-    }
+/// Each sample's loss, from its fields' weights. It waits for the device.
+pub fn totals<B: Backend>(backend: &B, errors: &B::Values, weights: &[Vec<f32>]) -> Result<Vec<f64>> {
+    let total = |(errors, weights): (&[f32], &Vec<f32>)| {
+        izip!(errors, weights).map(|(&error, &weight)| f64::from(error) * f64::from(weight)).sum()
+    };
+    Ok(equal_parts(&backend.download(errors)?, weights.len()).zip(weights).map(total).collect())
 }

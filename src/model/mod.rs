@@ -1,6 +1,7 @@
 //! The three networks joined into a model: its weights, its file, and its predictions. Knows no data layouts.
 
 pub mod adaptation;
+pub mod assessment;
 pub mod backprop;
 pub mod compiled;
 mod context;

@@ -2,7 +2,9 @@
 
 use itertools::{Itertools, izip};
 
-use super::{Checkpoint, Differentiable, Extent, Interval, Point, RightHandSide, Solver, Stepping, Steps, all_finite};
+use super::{
+    Checkpoint, Differentiable, Extent, Interval, Point, RightHandSide, Solve, Solver, Stepping, Steps, all_finite,
+};
 use crate::Result;
 use crate::backend::Backend;
 use crate::config::Adjoint;
@@ -25,8 +27,31 @@ pub struct Problem<'a, B: Backend> {
 pub struct Gradients<B: Backend> {
     pub of_state: B::Buffer,
     pub sums: B::Buffer,
-    /// For each sample, over all frames.
-    pub steps: Vec<Steps>,
+    /// The gradients have a meaning only if these have ended well.
+    pub solves: Solves<B>,
+}
+
+/// Those of each frame, and then the continuous adjoint's.
+pub struct Solves<B: Backend> {
+    samples: usize,
+    forward: Vec<Solve<B>>,
+    backward: Vec<Solve<B>>,
+}
+
+impl<B: Backend> Solves<B> {
+    pub fn none(samples: usize) -> Self {
+        Solves { samples, forward: vec![], backward: vec![] }
+    }
+
+    /// For each sample, over all frames. It may wait for the device.
+    pub fn steps(self, backend: &B) -> Result<Vec<Steps>> {
+        let mut totals = vec![Steps::default(); self.samples];
+        for solve in self.forward {
+            izip!(&mut totals, all_finite(solve.outcomes(backend)?)?).for_each(|(total, own)| *total = *total + own);
+        }
+        self.backward.into_iter().try_for_each(|solve| all_finite(solve.outcomes(backend)?).map(drop))?;
+        Ok(totals)
+    }
 }
 
 impl<B: Backend> Problem<'_, B> {
@@ -41,9 +66,9 @@ impl<B: Backend> Problem<'_, B> {
         // With few steps, it saves much of the work if the last one need not be repeated.
         let holds_last_step = is_discrete && self.settings.fixed_steps().is_some();
         let mut solver = Solver::new(backend, self.settings, self.extent, is_discrete)?;
-        let steps = vec![Steps::default(); self.extent.samples];
+        let solves = Solves::none(self.extent.samples);
         let sums = backend.zeros(self.extent.samples, self.sums_len)?;
-        let mut found = Gradients::<B> { of_state: self.extent.zeros(backend)?, sums, steps };
+        let mut found = Gradients::<B> { of_state: self.extent.zeros(backend)?, sums, solves };
         let mut frames: Vec<(_, B::Buffer)> = vec![];
         for (frame, intervals) in self.intervals.iter().enumerate() {
             let latest: &B::Values = if let Some((_, end)) = frames.last() { end } else { start };
@@ -55,8 +80,8 @@ impl<B: Backend> Problem<'_, B> {
                 &mut *self.plain
             };
             rhs.enter_frame(frame);
-            let outcomes = solver.advance(backend, rhs, &mut state, intervals, is_discrete.then_some(&mut tape))?;
-            izip!(&mut found.steps, all_finite(outcomes)?).for_each(|(total, taken)| *total = *total + taken);
+            let solve = solver.advance(backend, rhs, &mut state, intervals, is_discrete.then_some(&mut tape))?;
+            found.solves.forward.push(solve);
             frames.push((tape, state));
         }
 
@@ -128,7 +153,7 @@ impl<B: Backend> Problem<'_, B> {
         };
         let mut solver = Solver::new(backend, self.settings, extent, false)?;
         let backwards = intervals.iter().map(|interval| interval.reversed()).collect_vec();
-        all_finite(solver.advance(backend, &mut rhs, &mut joined, &backwards, None)?)?;
+        found.solves.backward.push(solver.advance(backend, &mut rhs, &mut joined, &backwards, None)?);
         backend.clear(&mut found.of_state)?;
         backend.add(&mut found.of_state, 0, (1.0, &joined), len..2 * len, None)?;
         backend.add(&mut found.sums, 0, (1.0, &joined), 2 * len..extent.len, None)

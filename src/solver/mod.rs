@@ -7,7 +7,7 @@ mod tests;
 
 use std::ops::Add;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use serde::Serialize;
 
 pub use crate::backend::control::Interval;
@@ -17,6 +17,9 @@ use crate::backend::control::{Control, Policy};
 use crate::config::solver::Settings;
 use crate::{Error, Result};
 use runge_kutta::RungeKutta;
+
+/// With step control, a GPU is asked how far it has come once in so many attempts. Those past the end do nothing.
+const ATTEMPTS_AT_ONCE: usize = 4;
 
 /// Where a right-hand side is evaluated.
 pub struct Point<'a, B: Backend> {
@@ -74,8 +77,13 @@ pub trait Stepper<B: Backend> {
     /// Turns `adjoint` from the gradient after the step that was last repeated into that before it, and adds to `sums`.
     fn pull_back(&mut self, with: &mut Backward<B>, adjoint: &mut B::Values, sums: &mut B::Values) -> Result<()>;
 
-    /// The calls of the right-hand side in a solve of so many attempts.
-    fn evaluations(&self, attempts: usize) -> usize;
+    fn evaluations(&self) -> Evaluations;
+}
+
+/// A stepper's calls of the right-hand side.
+pub struct Evaluations {
+    pub at_start: usize,
+    pub in_attempt: usize,
 }
 
 /// What the solver did.
@@ -171,33 +179,87 @@ impl<B: Backend> Solver<B> {
         state: &mut B::Buffer,
         intervals: &[Interval],
         mut tape: Option<&mut Vec<Checkpoint<B>>>,
-    ) -> Result<Vec<Outcome>> {
+    ) -> Result<Solve<B>> {
         let Solver { policy, extent, stepper, controls } = self;
-        backend.set_controls(controls, &intervals.iter().map(|&own| Control::new(policy, own)).collect_vec())?;
-        if policy.is_fixed == 0 {
+        let mut latest = intervals.iter().map(|&own| Control::new(policy, own)).collect_vec();
+        backend.set_controls(controls, &latest)?;
+        let is_fixed = policy.is_fixed > 0;
+        if !is_fixed {
             backend.replay(&mut Default::default(), |backend| {
                 stepper.begin(&mut Stepping { backend, rhs, controls }, state)
             })?;
         }
+        let attempts = if B::IS_ASYNCHRONOUS && !is_fixed { ATTEMPTS_AT_ONCE } else { 1 };
+        let mut log = backend.zeros(extent.samples, attempts * Control::WORDS)?;
         let mut step = B::Recording::default();
-        loop {
-            let before = tape.is_some().then(|| extent.copy_of(backend, state)).transpose()?;
-            backend.replay(&mut step, |backend| stepper.attempt(&mut Stepping { backend, rhs, controls }, state))?;
-            let controls = backend.read_controls(controls)?;
-            if let Some((tape, state)) = tape.as_mut().zip(before)
-                && controls.iter().any(|control| control.is_accepted > 0)
-            {
-                tape.push(Checkpoint { state, controls: controls.clone() });
+        while latest.iter().any(|control| control.is_active > 0) {
+            let mut starts = vec![];
+            for slot in 0..attempts {
+                starts.push(tape.is_some().then(|| extent.copy_of(backend, state)).transpose()?);
+                backend
+                    .replay(&mut step, |backend| stepper.attempt(&mut Stepping { backend, rhs, controls }, state))?;
+                if !is_fixed {
+                    backend.record_controls(controls, &mut log, slot)?;
+                }
             }
-            if controls.iter().all(|control| control.is_active == 0) {
-                return Ok(controls.iter().map(|control| self.outcome(control)).collect_vec());
+            let after = match is_fixed {
+                true => vec![latest.iter().map(|control| control.foreseen(policy)).collect()],
+                false => read_log(backend, &log, attempts)?,
+            };
+            for (start, controls) in izip!(starts, after) {
+                if let Some((tape, state)) = tape.as_mut().zip(start)
+                    && controls.iter().any(|control| control.is_accepted > 0)
+                {
+                    tape.push(Checkpoint { state, controls: controls.clone() });
+                }
+                latest = controls;
             }
         }
+        let end = if is_fixed {
+            backend.record_controls(controls, &mut log, 0).map(|()| End::Logged(log))?
+        } else {
+            End::Read(latest)
+        };
+        Ok(Solve { end, evaluations: stepper.evaluations() })
     }
+}
 
-    fn outcome(&self, control: &Control) -> Outcome {
-        let [taken, rejected, forced] = [control.taken, control.rejected, control.forced].map(|count| count as usize);
-        let steps = Steps { taken, rejected, forced, evaluations: self.stepper.evaluations(taken + rejected) };
-        if control.has_failed > 0 { Err(control.progress) } else { Ok(steps) }
+/// For each slot, each sample's control. It waits for the device.
+fn read_log<B: Backend>(backend: &B, log: &B::Values, slots: usize) -> Result<Vec<Vec<Control>>> {
+    let values = backend.download(log)?;
+    let all = values.chunks(Control::WORDS).map(|words| bytemuck::pod_read_unaligned(bytemuck::cast_slice(words)));
+    Ok((0..slots).map(|slot| all.clone().skip(slot).step_by(slots).collect()).collect())
+}
+
+/// A batch's way through an interval. With fixed steps, a device may still be on it.
+pub struct Solve<B: Backend> {
+    end: End<B>,
+    evaluations: Evaluations,
+}
+
+/// The last controls.
+enum End<B: Backend> {
+    Read(Vec<Control>),
+    Logged(B::Buffer),
+}
+
+impl<B: Backend> Solve<B> {
+    /// It may wait for the device, so it is best left until all other work is under way.
+    pub fn outcomes(self, backend: &B) -> Result<Vec<Outcome>> {
+        let controls = match self.end {
+            End::Read(controls) => controls,
+            End::Logged(log) => read_log(backend, &log, 1)?.remove(0),
+        };
+        let outcome = |control: Control| {
+            let [taken, rejected, forced] =
+                [control.taken, control.rejected, control.forced].map(|count| count as usize);
+            let evaluations = self.evaluations.at_start + (taken + rejected) * self.evaluations.in_attempt;
+            if control.has_failed > 0 {
+                Err(control.progress)
+            } else {
+                Ok(Steps { taken, rejected, forced, evaluations })
+            }
+        };
+        Ok(controls.into_iter().map(outcome).collect())
     }
 }

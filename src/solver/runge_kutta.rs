@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Backward, Extent, Forward, Point, Stepper};
+use super::{Backward, Evaluations, Extent, Forward, Point, Stepper};
 use crate::Result;
 use crate::backend::control::Phase;
 use crate::backend::{Backend, Stage, Term};
@@ -103,7 +103,7 @@ impl<B: Backend> Stepper<B> for RungeKutta<B> {
             .try_for_each(|gradient| backend.add(adjoint, 0, (1.0, gradient), 0..self.len, Some(controls)))
     }
 
-    fn evaluations(&self, attempts: usize) -> usize {
-        attempts * self.tableau.calls() + if self.is_adaptive { 2 } else { 0 }
+    fn evaluations(&self) -> Evaluations {
+        Evaluations { at_start: if self.is_adaptive { 2 } else { 0 }, in_attempt: self.tableau.calls() }
     }
 }

@@ -32,7 +32,7 @@ fn solve_over(
     let mut calls = 0;
     let mut rhs = Function(|t, u: &[f32], du: &mut [f32]| rate(t, u, du).map(|()| calls += 1));
     let mut solver = Solver::new(&cpu, &settings, Extent { samples: 1, len: u.len() }, false)?;
-    let steps = all_finite(solver.advance(&cpu, &mut rhs, &mut u, &[interval], Some(&mut tape))?)?[0];
+    let steps = all_finite(solver.advance(&cpu, &mut rhs, &mut u, &[interval], Some(&mut tape))?.outcomes(&cpu)?)?[0];
     assert_eq!(steps.evaluations, calls);
     Ok((
         u,

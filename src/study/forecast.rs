@@ -61,6 +61,8 @@ pub struct Outcome {
     pub errors: Vec<Errors>,
     /// What ended the scoring early.
     pub unscored: Option<Error>,
+    /// For each trajectory whose context lacked values: its number, and how many.
+    pub filled: Vec<(usize, usize)>,
     pub blow_ups: Vec<BlowUp>,
     /// On the earliest of them.
     pub verdict: Option<Verdict>,
@@ -144,15 +146,17 @@ pub fn end_of_context(data: &Dataset, trajectory: usize, start: usize, context: 
     ))
 }
 
-/// The times of the predicted frames, and how many of those the data has too.
+/// The times of the predicted frames, and how many of those the data has too. After a lone frame, they are the model's `own_step` apart.
 fn predicted_times(
     data: &Dataset,
     trajectory: usize,
     first_frame: usize,
     request: &Request,
     follows_times: bool,
+    own_step: Option<f64>,
 ) -> Result<(Vec<f64>, usize)> {
-    let step = request.time_step.unwrap_or(data.frame_interval());
+    let has_lone_time = data.has_lone_time(trajectory)?;
+    let step = request.time_step.or(own_step.filter(|_| has_lone_time)).unwrap_or(data.frame_interval());
     let mut times = data.times(trajectory, first_frame - 1..data.frames().min(first_frame + request.steps))?;
     let is_in_step = |(earlier, later): &(&f64, &f64)| {
         request.time_step.is_none() && (*later - *earlier - step).abs() <= SAME_STEP * step
@@ -166,6 +170,15 @@ fn predicted_times(
     times.truncate(1 + known);
     times.extend((1..=request.steps - known).map(|beyond| last + beyond as f64 * step));
     Ok((times.split_off(1), known))
+}
+
+/// The time step that a model was found or trained with, in the unit of `data`.
+fn own_step(model: &Model, matched: &Match, data: &Dataset) -> Option<f64> {
+    let (step, unit) = match &model.frozen {
+        Some(found) => (found.has_times.then_some(found.time_step), found.time_unit.as_ref()),
+        None => (matched.system.readings.iter().find_map(|known| known.time_step), matched.system.time_unit()),
+    };
+    Some(step? * TimeUnit::ratio(unit, data.time_unit()))
 }
 
 /// `on_frames` is told of each few frames done.
@@ -238,6 +251,7 @@ pub fn forecast(
         steps: Steps::default(),
         errors,
         unscored: None,
+        filled: vec![],
         blow_ups: vec![],
         verdict: None,
         excursions: vec![],
@@ -252,8 +266,20 @@ pub fn forecast(
         let mut schedules = vec![];
         for &trajectory in batch {
             let (data, index) = (&set.files[trajectory.file], trajectory.index);
-            contexts.push(view.context(&predictor, trajectory, request.start)?);
-            let (times, known) = predicted_times(data, index, first_frame, request, predictor.clock.is_some())?;
+            let context = view.context(&predictor, trajectory, request.start)?;
+            let stored = view.read(trajectory, request.start, predictor.context)?;
+            let filled =
+                izip!(stored, &context.frames).filter(|(stored, own)| stored.is_nan() && !own.is_nan()).count();
+            outcome.filled.extend((filled > 0).then(|| (data.number(index), filled)));
+            contexts.push(context);
+            let (times, known) = predicted_times(
+                data,
+                index,
+                first_frame,
+                request,
+                predictor.clock.is_some(),
+                own_step(model, matched, data),
+            )?;
             if known < request.steps && !matched.inputs.is_empty() {
                 let cause = format!(
                     "its times have a gap before frame {}, where its inputs are not known",

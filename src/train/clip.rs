@@ -1,5 +1,8 @@
 //! Frames as training holds them, before they are made into an example.
 
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
 use itertools::{Itertools, izip};
 
 use crate::Result;
@@ -65,5 +68,34 @@ impl Clip {
             inputs: part(&self.inputs),
             intervals: self.intervals[first..first + len - 1].into(),
         }
+    }
+}
+
+/// Whole trajectories, which several readers share.
+pub struct Clips<K>(Mutex<BTreeMap<K, Arc<Clip>>>);
+
+impl<K: Ord> Clips<K> {
+    pub fn new() -> Self {
+        Clips(Mutex::default())
+    }
+
+    fn all(&self) -> MutexGuard<'_, BTreeMap<K, Arc<Clip>>> {
+        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// No reader waits for another, so now and then two read the same.
+    pub fn get_or_read(&self, key: K, read: impl FnOnce() -> Result<Clip>) -> Result<Arc<Clip>> {
+        let known = self.all().get(&key).cloned();
+        known.map_or_else(|| read().map(|clip| self.all().entry(key).or_insert(clip.into()).clone()), Ok)
+    }
+
+    pub fn forget_before(&self, key: &K) {
+        let mut all = self.all();
+        *all = all.split_off(key);
+    }
+
+    #[cfg(test)]
+    pub fn len(&self) -> usize {
+        self.all().len()
     }
 }

@@ -7,13 +7,15 @@ use std::time::Instant;
 use itertools::{Itertools, izip};
 
 use super::Ranks;
+use super::exchange::Exchange;
 use super::optimizer::{Optimizer, StepSize};
 use crate::backend::elementwise::{Elementwise, Real, Segment};
 use crate::backend::{Backend, Device, on_device};
 use crate::base::values::zeros;
 use crate::config::Recipe;
 use crate::lang::{Architecture, ThetaSource};
-use crate::model::backprop::{Assessment, Backprop};
+use crate::model::assessment::{Assessing, Assessment};
+use crate::model::backprop::{Backprop, OnStretch};
 use crate::model::compiled::Weights;
 use crate::model::fitting::Fitter;
 use crate::model::{Conditioning, Example, Model, Predictor, Sample, Upcoming};
@@ -89,7 +91,7 @@ struct Trainer<B: Backend> {
     moments: Vec<B::Buffer>,
     /// All zeros between updates. While a model is small, each worker has one, and takes its share of a batch from end to end.
     gradients: Vec<B::Buffer>,
-    link: B::Link,
+    exchange: Exchange<B>,
 }
 
 struct Task<B: Backend> {
@@ -128,14 +130,15 @@ impl<B: Backend> Trainer<B> {
         };
         let workers = backend.workers().min(batch);
         let gradients = if workers * optimizer.len() <= PRIVATE_GRADIENT_VALUES { workers } else { 1 };
+        let tasks: Vec<_> = predictors.iter().map(task).try_collect()?;
         Ok(Trainer {
-            tasks: predictors.iter().map(task).try_collect()?,
+            exchange: Exchange::new(optimizer.len(), &tasks[0].backprop.stretches(backend)),
+            tasks,
             gradients: (0..gradients).map(|_| backend.adopt(zeros(optimizer.len())?)).try_collect()?,
             backend: backend.clone(),
             clip: recipe.clip,
             weights: BTreeMap::new(),
             moments: vec![],
-            link: B::Link::default(),
             state,
         })
     }
@@ -153,28 +156,36 @@ impl<B: Backend> Trainer<B> {
         Ok(())
     }
 
-    /// Adds each example's gradient, and says what came of it.
-    fn accumulate(&mut self, Batch { task, examples }: &Batch) -> Result<Vec<Assessment>> {
+    /// Adds each example's gradient. Other ranks are sent the finished parts of one that `is_last` and is alone.
+    fn accumulate(&mut self, Batch { task, examples }: &Batch, is_last: bool, ranks: &Ranks) -> Result<Vec<Assessing>> {
+        let backend = &self.backend;
         let predictor = &self.state.predictors[*task];
         let task = &self.tasks[*task];
         let weights = predictor.declared.try_map(|(key, _)| Ok(Cow::Borrowed(&*self.weights[key])))?;
+        if B::IS_ASYNCHRONOUS
+            && is_last
+            && ranks.count > 1
+            && let [gradient] = &mut self.gradients[..]
+        {
+            let mut offer =
+                |sums: &mut B::Values, unfinished: &[_]| self.exchange.offer(backend, sums, unfinished, ranks);
+            return Ok(vec![task.accumulate(backend, predictor, &weights, examples, gradient, Some(&mut offer))?]);
+        }
         let shares = self.gradients.len();
         let share = |index: usize| &examples[index * examples.len() / shares..(index + 1) * examples.len() / shares];
-        let each =
-            self.backend.for_each(self.gradients.iter_mut().enumerate().collect(), |backend, (index, gradient)| {
-                task.accumulate(backend, predictor, &weights, share(index), gradient)
-            });
-        Ok(each?.concat())
+        backend.for_each(self.gradients.iter_mut().enumerate().collect(), |backend, (index, gradient)| {
+            task.accumulate(backend, predictor, &weights, share(index), gradient, None)
+        })
     }
 
-    /// Leaves the sum over all workers and ranks in the first gradient.
+    /// Adds up the workers' gradients in the first, and starts on what is left of its sum over the ranks.
     fn gather_gradients(&mut self, ranks: &Ranks) -> Result<()> {
         let (first, others) = self.gradients.split_at_mut(1);
         for other in others {
             let segment = Segment { values: &mut *first[0], offset: 0, numbers: vec![] };
             self.backend.update::<Gather>(vec![segment], vec![other])?;
         }
-        if ranks.count > 1 { self.backend.sum_over_ranks(&mut self.link, &mut first[0], ranks) } else { Ok(()) }
+        if ranks.count > 1 { self.exchange.offer(&self.backend, &mut first[0], &[], ranks) } else { Ok(()) }
     }
 }
 
@@ -186,16 +197,18 @@ impl<B: Backend> Task<B> {
         weights: &Weights<B>,
         examples: &[Example],
         gradient: &mut B::Values,
-    ) -> Result<Vec<Assessment>> {
-        let mut accumulate =
-            |samples: Vec<Sample>| self.backprop.accumulate(backend, weights, &samples, Some(gradient));
+        mut on_stretch: Option<OnStretch<B>>,
+    ) -> Result<Assessing> {
+        let mut accumulate = |samples: Vec<Sample>, is_last: bool| {
+            self.backprop.accumulate(backend, weights, &samples, Some(gradient), on_stretch.take_if(|_| is_last))
+        };
         let each = examples.iter();
         match predictor.architecture {
             Architecture::Ode { theta: ThetaSource::Given, .. } => {
-                accumulate(each.map(|own| own.given(Conditioning::Theta(&[]))).collect())
+                accumulate(each.map(|own| own.given(Conditioning::Theta(&[]))).collect(), true)
             }
             Architecture::Ode { theta: ThetaSource::Inferred { .. }, .. } => {
-                accumulate(each.map(|own| own.given(Conditioning::Frames(&own.context.frames))).collect())
+                accumulate(each.map(|own| own.given(Conditioning::Frames(&own.context.frames))).collect(), true)
             }
             // The gradient holds each code fixed, as it may where the code is at its best.
             Architecture::Ode { theta: ThetaSource::Fitted { code, .. }, .. } => {
@@ -206,18 +219,20 @@ impl<B: Backend> Task<B> {
                     .map(|fitter| fitter.fit(backend, weights, code, contexts()))
                     .flatten_ok()
                     .try_collect()?;
-                accumulate(izip!(each, &codes).map(|(own, code)| own.given(Conditioning::Code(code))).collect())
+                accumulate(izip!(each, &codes).map(|(own, code)| own.given(Conditioning::Code(code))).collect(), true)
             }
             // Each prediction joins the context for the next, and no gradient goes back through it (the pushforward trick).
             Architecture::Direct { .. } => {
                 let mut contexts = each.map(|example| example.context.clone()).collect_vec();
                 let mut totals = vec![Assessment::default(); examples.len()];
-                for frame in 0..examples.first().map_or(0, |example| example.targets.len()) {
+                let frames = examples.first().map_or(0, |example| example.targets.len());
+                for frame in 0..frames {
                     let samples = izip!(examples, &contexts).map(|(own, context)| Sample {
                         targets: &own.targets[frame..=frame],
                         ..own.given(Conditioning::Frames(&context.frames))
                     });
-                    let assessments = accumulate(samples.collect())?;
+                    // A model with `next` has no solver, so this is no `NotFinite`.
+                    let assessments = accumulate(samples.collect(), frame + 1 == frames)?()?;
                     for (total, context, assessment) in izip!(&mut totals, &mut contexts, assessments) {
                         assessment.prediction.inspect(|prediction| {
                             context.slide(predictor.domain.cells(), prediction, &Upcoming::default())
@@ -225,7 +240,7 @@ impl<B: Backend> Task<B> {
                         total.loss += assessment.loss;
                     }
                 }
-                Ok(totals)
+                Ok(Box::new(|| Ok(totals)))
             }
         }
     }
@@ -235,17 +250,27 @@ impl<B: Backend> Learner for Trainer<B> {
     fn step(&mut self, batches: &[Batch], rate: f64, ranks: &Ranks) -> Result<Option<Measures>> {
         self.move_to_device()?;
         let began = Instant::now();
-        let assessments = match batches.iter().map(|batch| self.accumulate(batch)).flatten_ok().collect() {
+        let last = batches.iter().rposition(|batch| !batch.examples.is_empty());
+        let started =
+            batches.iter().enumerate().map(|(index, batch)| self.accumulate(batch, Some(index) == last, ranks));
+        let started: Vec<_> = started.flatten_ok().try_collect()?;
+        let seconds = began.elapsed().as_secs_f64();
+        // No rank may wait for another, or for its device, until it has started all its sums.
+        self.gather_gradients(ranks)?;
+        let began = Instant::now();
+        let assessments = match started.into_iter().map(|assess| assess()).flatten_ok().collect() {
             Err(Error::NotFinite { .. }) => vec![Assessment { loss: f64::NAN, ..Assessment::default() }],
             assessments => assessments?,
         };
-        let seconds = began.elapsed().as_secs_f64();
+        let seconds = seconds + began.elapsed().as_secs_f64();
         let [count, loss, steps] = ranks.totals([
             assessments.len() as f64,
             assessments.iter().map(|own| own.loss).sum(),
             assessments.iter().map(|own| own.steps.taken as f64).sum(),
         ]);
-        self.gather_gradients(ranks)?;
+        if ranks.count > 1 {
+            self.exchange.finish(&self.backend, ranks)?;
+        }
         let gradient = &mut *self.gradients[0];
         let gradient_norm = self.backend.sum_of_squares(gradient)?.sqrt() / count;
         // The optimizer squares the gradient in 32 bits.

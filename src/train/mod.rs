@@ -4,6 +4,7 @@
 mod architectures;
 
 mod clip;
+mod exchange;
 mod folder;
 pub mod learner;
 mod log;

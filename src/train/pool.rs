@@ -1,12 +1,12 @@
 //! The trajectories of a simulator that training is drawing on. They are numbered from 0, and each follows from the seed
 //! and its number. As the run goes on, new ones join and the oldest leave.
 
-use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use rand::RngExt;
 use rand::rngs::ChaCha8Rng;
 
-use super::clip::Clip;
+use super::clip::{Clip, Clips};
 use crate::Result;
 use crate::data::corpus::Trajectory;
 use crate::data::simulate::Simulator;
@@ -25,8 +25,7 @@ pub struct Pool {
     seed: u64,
     size: u64,
     /// Those that have been simulated, by their numbers.
-    clips: BTreeMap<u64, Clip>,
-    chosen: u64,
+    clips: Clips<u64>,
 }
 
 impl Pool {
@@ -35,29 +34,23 @@ impl Pool {
         let data = &view.set.files[file];
         let values = data.frames() * data.description().channels().len() * data.description().cells();
         let size = ((MOST_VALUES / values) as u64).clamp(SIZES[0], SIZES[1]);
-        Pool { file, reuse, seed, size, clips: BTreeMap::new(), chosen: 0 }
+        Pool { file, reuse, seed, size, clips: Clips::new() }
     }
 
     /// Draws one of those that are in the pool once so many examples have been `taken`.
-    pub fn choose(&mut self, view: View, clock: Option<&Clock>, taken: u64, random: &mut ChaCha8Rng) -> Result<()> {
+    pub fn choose(&self, view: View, clock: Option<&Clock>, taken: u64, random: &mut ChaCha8Rng) -> Result<Arc<Clip>> {
         let end = SIZES[0] + taken / self.reuse;
         let oldest = end.saturating_sub(self.size);
-        self.clips = self.clips.split_off(&oldest);
-        self.chosen = random.random_range(oldest..end);
-        if !self.clips.contains_key(&self.chosen) {
-            let simulate = |attempt: u64| {
-                let index = Simulator::fresh(self.seed, self.chosen * ATTEMPTS + attempt);
-                let trajectory = Trajectory { file: self.file, index };
-                Clip::read(view, clock, trajectory, 0, view.frames(trajectory))
-            };
-            let clip = (1..ATTEMPTS).fold(simulate(0), |clip, attempt| clip.or_else(|_| simulate(attempt)))?;
-            self.clips.insert(self.chosen, clip);
-        }
-        Ok(())
-    }
-
-    pub fn chosen(&self) -> &Clip {
-        &self.clips[&self.chosen]
+        let chosen = random.random_range(oldest..end);
+        let simulate = |attempt: u64| {
+            let index = Simulator::fresh(self.seed, chosen * ATTEMPTS + attempt);
+            let trajectory = Trajectory { file: self.file, index };
+            Clip::read(view, clock, trajectory, 0, view.frames(trajectory))
+        };
+        self.clips.forget_before(&oldest);
+        self.clips.get_or_read(chosen, || {
+            (1..ATTEMPTS).fold(simulate(0), |clip, attempt| clip.or_else(|_| simulate(attempt)))
+        })
     }
 }
 
@@ -68,11 +61,11 @@ fn a_pool_keeps_taking_in_trajectories_that_are_not_stored_and_that_follow_from_
     let sets = crate::data::corpus::open(&[source], &Default::default(), crate::data::Guide::None).unwrap();
     let view = View { set: &sets[0], fields: &[0], constants: &[], inputs: &[] };
     let starts = |seed: u64, taken: std::ops::Range<u64>| {
-        let mut pool = Pool::new(view, 0, 2, seed);
+        let pool = Pool::new(view, 0, 2, seed);
         let start = |taken| {
-            pool.choose(view, None, taken, &mut ChaCha8Rng::seed_from_u64(taken)).unwrap();
+            let chosen = pool.choose(view, None, taken, &mut ChaCha8Rng::seed_from_u64(taken)).unwrap();
             assert!(pool.clips.len() as u64 <= SIZES[1]);
-            pool.chosen().frames[0].to_bits()
+            chosen.frames[0].to_bits()
         };
         taken.map(start).collect::<std::collections::HashSet<_>>()
     };

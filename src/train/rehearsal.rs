@@ -19,7 +19,7 @@ pub fn seconds_per_step(request: &Request) -> Result<f64> {
     let seed = history.seed;
     let few = Recipe { batch: whole.batch.min(rayon::current_num_threads()), accumulate: 1, ..whole.clone() };
     let [few_examples, all_examples] =
-        [&few, whole].map(|recipe| Sampler::new(&tasks, &trained.predictors, recipe, seed, request.ranks));
+        [&few, whole].map(|recipe| Sampler::new(&tasks, &trained.predictors, recipe, seed, request));
     let mut learner = learner(request.device, trained, whole, request.ranks)?;
     // The seconds that an update would take with `parts` times the sampler's examples.
     let mut time = |sampler: &mut Sampler, parts: f64| -> Result<f64> {

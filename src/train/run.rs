@@ -68,7 +68,7 @@ struct Timing {
 pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn FnMut(Event)) -> Result<Summary> {
     let Start { trained, history, state, is_resumed, tasks } = start;
     let recipe = history.settings.clone();
-    let sampler = Sampler::new(&tasks, &trained.predictors, &recipe, history.seed, request.ranks)?;
+    let sampler = Sampler::new(&tasks, &trained.predictors, &recipe, history.seed, request)?;
     let validation = tasks
         .iter()
         .zip(&trained.predictors)
@@ -129,7 +129,7 @@ pub fn run(start: Start, request: &Request, folder: &Folder, on_event: &mut dyn 
 /// What all ranks but the first do: make the updates that it asks for.
 pub fn follow(Start { trained, history, tasks, .. }: Start, request: &Request) -> Result<()> {
     let Request { device, ranks, stop, .. } = *request;
-    let sampler = Sampler::new(&tasks, &trained.predictors, &history.settings, history.seed, ranks)?;
+    let sampler = Sampler::new(&tasks, &trained.predictors, &history.settings, history.seed, request)?;
     let mut learner = learner(device, trained, &history.settings, ranks)?;
     sampler.feed(history.step, |mut feed| {
         let recipe = &history.settings;

@@ -1,18 +1,20 @@
 //! Draws each step's batches. They follow from the seed and the step alone, so a run can resume anywhere.
 
 use std::collections::HashMap;
-use std::collections::hash_map::Entry;
 use std::iter::Flatten;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::mpsc::{IntoIter, sync_channel};
 
 use itertools::Itertools;
 use rand::rngs::ChaCha8Rng;
 use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
+use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Ranks;
-use super::clip::Clip;
+use super::Request;
+use super::clip::{Clip, Clips};
 use super::learner::Batch;
 use super::pool::Pool;
 use super::tasks::Task;
@@ -39,6 +41,8 @@ pub struct Sampler<'a> {
     seed: u64,
     /// Of each update's examples, those that this rank takes.
     share: Range<usize>,
+    /// They share out those examples. With none, the feeding thread reads them all.
+    readers: Option<ThreadPool>,
 }
 
 struct Source<'a> {
@@ -50,7 +54,7 @@ struct Source<'a> {
     clock: Option<Clock>,
     /// The most frames that an example predicts.
     horizon: usize,
-    kept: Option<HashMap<Trajectory, Clip>>,
+    kept: Option<Clips<Trajectory>>,
     /// By the index of each file that is a simulator.
     pools: HashMap<usize, Pool>,
 }
@@ -70,7 +74,7 @@ impl<'a> Sampler<'a> {
         predictors: &[Predictor],
         recipe: &'a Recipe,
         seed: u64,
-        ranks: &Ranks,
+        Request { ranks, device, .. }: &Request,
     ) -> Result<Sampler<'a>> {
         let (mut room, share) = (KEPT_VALUES, ranks.share(recipe.batch * recipe.accumulate)?);
         let source = |(task, predictor): (&'a Task, &Predictor)| {
@@ -108,41 +112,50 @@ impl<'a> Sampler<'a> {
                     [recipe.flips, recipe.transposes, recipe.shifts],
                 ),
                 scaler: predictor.scaler.clone(),
-                kept: left.map(|_| HashMap::new()),
+                kept: left.map(|_| Clips::new()),
                 clock: predictor.clock.clone(),
                 horizon,
                 view,
                 context,
             })
         };
-        Ok(Sampler { sources: tasks.iter().zip(predictors).map(source).collect::<Result<_>>()?, recipe, seed, share })
+        let sources = tasks.iter().zip(predictors).map(source).collect::<Result<_>>()?;
+        let threads = device.readers().min(share.len());
+        let readers = (threads > 1).then(|| ThreadPoolBuilder::new().num_threads(threads).build()).transpose();
+        let readers = readers.map_err(|fault| Error::Limit(format!("cannot start threads: {fault}")))?;
+        Ok(Sampler { sources, recipe, seed, share, readers })
     }
 
     /// Systems take turns, whatever their amounts of data.
-    pub fn batches(&mut self, step: u64) -> Result<Vec<Batch>> {
-        let (batch, accumulate) = (self.recipe.batch as u64, self.recipe.accumulate as u64);
-        let batches = (0..accumulate).map(|part| {
-            let task = ((step * accumulate + part) % self.sources.len() as u64) as usize;
-            let taken = (step * accumulate + part) / self.sources.len() as u64 * batch;
-            let examples = (part * batch..(part + 1) * batch)
-                .filter(|&sample| self.share.contains(&(sample as usize)))
-                .map(|sample| {
-                    let random = ChaCha8Rng::from_seed(bytemuck::cast([self.seed, step, sample, 0].map(u64::to_le)));
-                    self.sources[task].example(self.recipe, step, taken, random)
-                });
-            Ok(Batch { task, examples: examples.try_collect()? })
-        });
-        batches.collect()
+    pub fn batches(&self, step: u64) -> Result<Vec<Batch>> {
+        let Recipe { batch, accumulate, .. } = *self.recipe;
+        let sources = self.sources.len() as u64;
+        let turn = |part: usize| step * accumulate as u64 + part as u64;
+        let example = |sample: usize| {
+            let turn = turn(sample / batch);
+            let random = ChaCha8Rng::from_seed(bytemuck::cast([self.seed, step, sample as u64, 0].map(u64::to_le)));
+            self.sources[(turn % sources) as usize].example(self.recipe, step, turn / sources * batch as u64, random)
+        };
+        let examples: Vec<_> = match &self.readers {
+            Some(readers) => readers.install(|| self.share.clone().into_par_iter().map(example).collect()),
+            None => self.share.clone().map(example).collect(),
+        };
+        let empty = |part: usize| Batch { task: (turn(part) % sources) as usize, examples: vec![] };
+        let mut batches = (0..accumulate).map(empty).collect_vec();
+        for (sample, example) in self.share.clone().zip(examples) {
+            batches[sample / batch].examples.push(example?);
+        }
+        Ok(batches)
     }
 
     /// Reads the batches from step `first` on in a second thread, for as long as `train` runs.
-    pub fn feed<T>(mut self, first: u64, train: impl FnOnce(Feed) -> T) -> T {
+    pub fn feed<T>(self, first: u64, train: impl FnOnce(Feed) -> T) -> T {
         let window = |source: &Source| (source.context + source.horizon) * source.scaler.fields * source.scaler.cells;
         let values = self.share.len() * self.sources.iter().map(window).max().unwrap_or(1);
         let steps = (PARCEL_VALUES / values).clamp(1, MAX_PARCEL_STEPS);
         std::thread::scope(|scope| {
             let (sender, receiver) = sync_channel(PREFETCHED);
-            let mut parcel = move |first: u64| (first..).take(steps).map(|step| self.batches(step)).collect();
+            let parcel = move |first: u64| (first..).take(steps).map(|step| self.batches(step)).collect();
             scope.spawn(move || (first..).step_by(steps).try_for_each(|first| sender.send(parcel(first)).ok()));
             train(Feed(receiver.into_iter().flatten()))
         })
@@ -161,39 +174,37 @@ impl Feed {
 }
 
 impl Source<'_> {
-    fn read(&mut self, trajectory: Trajectory, first: usize, frames: usize) -> Result<Clip> {
+    /// The whole trajectory, if it is simulated or kept. A simulator gives any of those in its pool.
+    fn whole(&self, trajectory: Trajectory, taken: u64, random: &mut ChaCha8Rng) -> Result<Option<Arc<Clip>>> {
         if let Some(pool) = self.pools.get(&trajectory.file) {
-            return Ok(pool.chosen().part(self.scaler.cells, first, frames));
+            return pool.choose(self.view, self.clock.as_ref(), taken, random).map(Some);
         }
-        let read = |first, frames| Clip::read(self.view, self.clock.as_ref(), trajectory, first, frames);
-        let whole = match self.kept.as_mut().map(|kept| kept.entry(trajectory)) {
-            None => return read(first, frames),
-            Some(Entry::Occupied(entry)) => entry.into_mut(),
-            Some(Entry::Vacant(entry)) => entry.insert(read(0, self.view.frames(trajectory))?),
-        };
-        Ok(whole.part(self.scaler.cells, first, frames))
+        let read = || Clip::read(self.view, self.clock.as_ref(), trajectory, 0, self.view.frames(trajectory));
+        self.kept.as_ref().map(|kept| kept.get_or_read(trajectory, read)).transpose()
     }
 
     /// `taken` counts the examples of this source's earlier batches.
-    fn example(&mut self, recipe: &Recipe, step: u64, taken: u64, mut random: ChaCha8Rng) -> Result<Example> {
+    fn example(&self, recipe: &Recipe, step: u64, taken: u64, mut random: ChaCha8Rng) -> Result<Example> {
         let horizon = self.horizon.min(recipe.longest_horizon(step));
         let drawn = random.random_range(0..self.segments.last().map_or(1, |last| last.windows));
         let segment = &self.segments[self.segments.partition_point(|own| own.windows <= drawn)];
         let (trajectory, origins) = (segment.trajectory, segment.origins.clone());
         let first = segment.first_start + segment.windows - 1 - drawn;
-        if let Some(pool) = self.pools.get_mut(&trajectory.file) {
-            pool.choose(self.view, self.clock.as_ref(), taken, &mut random)?;
-        }
+        let whole = self.whole(trajectory, taken, &mut random)?;
         let cells = self.scaler.cells;
+        let read = |first: usize, frames: usize| match &whole {
+            Some(whole) => Ok(whole.part(cells, first, frames)),
+            None => Clip::read(self.view, self.clock.as_ref(), trajectory, first, frames),
+        };
         let is_elsewhere = recipe.elsewhere.is_some_and(|share| random.random_bool(share));
         let clip = match is_elsewhere {
             true => {
-                let rollout = self.read(trajectory, random.random_range(origins), 1 + horizon)?;
-                self.read(trajectory, first, self.context)?
+                let rollout = read(random.random_range(origins), 1 + horizon)?;
+                read(first, self.context)?
                     .with_gaps_filled(cells, self.context)
                     .then(cells, rollout.with_gaps_filled(cells, 1))
             }
-            false => self.read(trajectory, first, self.context + horizon)?.with_gaps_filled(cells, self.context),
+            false => read(first, self.context + horizon)?.with_gaps_filled(cells, self.context),
         };
         let frames = clip.intervals.len() + 1;
         let given = frames - horizon;

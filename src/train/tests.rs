@@ -10,8 +10,9 @@ use crate::backend::cpu::Cpu;
 use crate::backend::{Backend, Device, Processor, on_device};
 use crate::config::Recipe;
 use crate::graph::weights::{Depends, Init, Owner, Weight};
-use crate::model::backprop::{Assessment, Backprop};
-use crate::model::loss::LossFunction;
+use crate::model::assessment::Assessment;
+use crate::model::backprop::Backprop;
+use crate::model::loss::{LossFunction, totals};
 use crate::model::{Conditioning, Constant, Context, Example, Model, Predictor, Sample, System, Upcoming};
 use crate::testing::{assert_close, assert_gradient, devices, domain, noise, spec};
 
@@ -104,7 +105,10 @@ impl<'a> Objective<'a> {
         }
         let weights = self.predictor.weights_of(&self.model).unwrap().try_map(|&values| Ok(values.into())).unwrap();
         let mut gradient = vec![0.0; flat.len()];
-        (self.backprop.accumulate(&Cpu::default(), &weights, samples, Some(&mut gradient)).unwrap(), gradient)
+        (
+            self.backprop.accumulate(&Cpu::default(), &weights, samples, Some(&mut gradient), None).unwrap()().unwrap(),
+            gradient,
+        )
     }
 }
 
@@ -168,7 +172,8 @@ fn the_losses_are_the_scores_that_they_are_named_after() {
         let function = LossFunction::new(&cpu, loss, &domain(&[4], 2, "w")).unwrap();
         let targets = [&example.targets[0]];
         let errors = function.seed(&cpu, &example.start, &targets, &mut [0.0; 8]).unwrap();
-        let still_field = 2.0 * function.totals(&cpu, &errors, &targets).unwrap()[0] - first_field;
+        let still_field =
+            2.0 * totals(&cpu, &errors, std::slice::from_ref(&targets[0].weights)).unwrap()[0] - first_field;
         assert!(still_field > 0.0 && still_field < 0.02 * first_field, "{name}: the constant field adds {still_field}");
     }
 }

@@ -13,15 +13,15 @@ struct dim3 {
 };
 struct cudaLaunchConfig_t { dim3 blocks, threads; };
 
-extern "C" const char *run_block(const Entry *entry, const void *parameters, const unsigned launch[5]);
+extern "C" const char *run_block(const Entry *entry, const void *parameters, const Block *block);
 
 template <class... Parameters, class... Given>
 static cudaError_t cudaLaunchKernelEx(const cudaLaunchConfig_t *config, void (*kernel)(Parameters...), Given... given) {
     const auto call = [&] { kernel(given...); };
     const Entry entry = {[](const void *own, Host *at) { host = at, (*(decltype(&call))own)(); }, 0, config->threads.x};
     for (unsigned block = 0; block < config->blocks.x; block++) {
-        const unsigned launch[] = {0, config->threads.x, block, 0, config->blocks.x};
-        if (run_block(&entry, &call, launch)) return cudaErrorUnknown;
+        const Block own = {0, config->threads.x, block, 0, config->blocks.x, 1, 0};
+        if (run_block(&entry, &call, &own)) return cudaErrorUnknown;
     }
     return cudaSuccess;
 }

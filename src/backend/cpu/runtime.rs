@@ -46,6 +46,7 @@ impl Backend for Cpu {
     type Link = ();
 
     const BATCH: usize = 1;
+    const IS_ASYNCHRONOUS: bool = false;
 
     fn name(&self) -> String {
         count(self.workers(), "thread")
@@ -152,6 +153,10 @@ impl Backend for Cpu {
         program.run(pass, batches, shared, self.workers() > 1)
     }
 
+    fn stretches(&self, _: &Program) -> Vec<Vec<Range<usize>>> {
+        vec![vec![Range { start: 0, end: usize::MAX }]]
+    }
+
     fn clear(&self, values: &mut [f32]) -> Result<()> {
         values.fill(0.0);
         Ok(())
@@ -186,8 +191,12 @@ impl Backend for Cpu {
         vectors::update::<R>(segments, arrays)
     }
 
-    fn sum_over_ranks(&self, _: &mut (), values: &mut [f32], ranks: &dyn Collective) -> Result<()> {
-        ranks.sum(values);
+    fn start_sum(&self, _: &mut (), values: &mut [f32], part: Range<usize>, ranks: &dyn Collective) -> Result<()> {
+        ranks.sum(values.get_mut(part).ok_or_else(misfit)?);
+        Ok(())
+    }
+
+    fn finish_sums(&self, _: &mut (), _: &dyn Collective) -> Result<()> {
         Ok(())
     }
 
@@ -200,8 +209,9 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn read_controls(&self, controller: &Controller) -> Result<Vec<Control>> {
-        Ok(vec![controller.control])
+    fn record_controls(&self, controller: &Controller, log: &mut [f32], slot: usize) -> Result<()> {
+        let to = log.chunks_exact_mut(Control::WORDS).nth(slot).ok_or_else(misfit)?;
+        self.copy(to, bytemuck::cast_slice(&[controller.control]))
     }
 
     fn combine(&self, to: &mut [f32], Stage { from, terms, time }: Stage<Cpu>, controller: &Controller) -> Result<()> {

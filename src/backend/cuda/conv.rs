@@ -1,47 +1,32 @@
 //! Tiling for `conv.cuh` and `correlate.cuh`.
 
-use super::THREADS;
-use super::emit::{Launches, SHARED, Source, Step};
+use super::emit::{SHARED, Size, Source, Steps};
+use super::windows::Windows;
+use super::{Precision, THREADS};
 use crate::backend::source::{even_parts, largest_divisor};
-use crate::graph::op::{Conv, ConvAxis, Margin};
+use crate::graph::op::Conv;
 use crate::graph::plan::{Expr, TensorId};
-use crate::graph::shape::Shape;
 
 /// Blocks for one sample of a weight gradient: with a batch, enough to fill a GPU.
 const GRADIENT_BLOCKS: usize = 128;
 const MOST_SPLITS: usize = 32;
 
-/// A convolution as windows on its input, and a box of its results.
+/// A box of a convolution's results.
 struct Boxes {
-    input: [usize; 3],
-    output: [usize; 3],
-    windows: [ConvAxis; 3],
-    up: [usize; 3],
+    windows: Windows,
+    /// Whether its input's expression can give four cells at a time.
+    is_wide: bool,
     tile: [usize; 3],
 }
 
 impl Boxes {
     /// A box of at most `cells` cells. Rows of a warp's length keep loads and stores coalesced.
-    fn new(conv: &Conv, input: Shape, output: Shape, cells: usize) -> Boxes {
-        // To a pointwise layer, a frame is one long row.
-        let [input, output] =
-            [input, output].map(|shape| if conv.is_pointwise() { [1, 1, shape.cells()] } else { shape.grid() });
-        let window = |axis: ConvAxis| match (conv.transposed, conv.is_strided()) {
-            (true, true) => axis.transposed_window(),
-            (true, false) => ConvAxis { before: axis.reach() - axis.before, ..axis },
-            (false, _) => axis,
-        };
+    fn new(windows: Windows, is_wide: bool, cells: usize) -> Boxes {
+        let output = windows.output;
         let row = if output[0] > 1 { 16 } else { 32 }.max(cells / (output[0] * output[1])).min(cells);
         let x = if output[2] <= row { output[2] } else { even_parts(output[2], row, 1).next_multiple_of(8).min(row) };
         let z = even_parts(output[0], (cells / x).isqrt().max(cells / x / output[1]), 1);
-        let up = conv.axes.map(|axis| if conv.transposed { axis.stride } else { 1 });
-        Boxes {
-            input,
-            output,
-            windows: conv.axes.map(window),
-            up,
-            tile: [z, even_parts(output[1], cells / x / z, 1), x],
-        }
+        Boxes { windows, is_wide, tile: [z, even_parts(output[1], cells / x / z, 1), x] }
     }
 
     fn cells(&self) -> usize {
@@ -49,22 +34,22 @@ impl Boxes {
     }
 
     fn count(&self) -> usize {
-        (0..3).map(|axis| self.output[axis].div_ceil(self.tile[axis])).product()
+        (0..3).map(|axis| self.windows.output[axis].div_ceil(self.tile[axis])).product()
     }
 
     /// The input cells that a box reads along an axis.
     fn read(&self, axis: usize) -> usize {
-        let (tile, up, window) = (self.tile[axis], self.up[axis], self.windows[axis]);
+        let (tile, up, window) = (self.tile[axis], self.windows.up[axis], self.windows.axes[axis]);
         let further = if tile.is_multiple_of(up) { tile / up - 1 } else { (tile - 1).div_ceil(up) };
         further * window.stride + window.reach() + 1
     }
 
     /// If every box's rows can be loaded four cells at a time, the cells to stage before them.
     fn lead(&self) -> Option<usize> {
-        let (tile, window) = (self.tile[2], self.windows[2]);
-        let starts_aligned = tile >= self.output[2]
-            || tile.is_multiple_of(self.up[2]) && (tile / self.up[2] * window.stride).is_multiple_of(4);
-        (starts_aligned && self.input[2].is_multiple_of(4)).then(|| window.before.next_multiple_of(4) - window.before)
+        let (tile, window) = (self.tile[2], self.windows.axes[2]);
+        let starts_aligned = tile >= self.windows.output[2]
+            || tile.is_multiple_of(self.windows.up[2]) && (tile / self.windows.up[2] * window.stride).is_multiple_of(4);
+        (starts_aligned && self.is_wide).then(|| window.before.next_multiple_of(4) - window.before)
     }
 
     fn staged(&self) -> [usize; 3] {
@@ -77,16 +62,9 @@ impl Boxes {
 
     /// Defines what `box.cuh` needs.
     fn define(&self, source: &mut Source, conv: &Conv, stages: bool) {
-        source.per_axis("IN", self.input);
-        source.per_axis("OUT", self.output);
+        self.windows.define(source, conv);
         source.per_axis("TILE", self.tile);
-        source.per_axis("UP", self.up);
         source.per_axis("STAGED", if stages { self.staged() } else { [1; 3] });
-        source.per_axis("KERNEL", conv.axes.map(|axis| axis.kernel));
-        source.per_axis("WINDOW", self.windows.map(|window| window.kernel));
-        source.per_axis("STRIDE", self.windows.map(|window| window.stride));
-        source.per_axis("DILATION", self.windows.map(|window| window.dilation));
-        source.margins(self.windows.map(|window| Margin { before: window.before, padding: window.padding }));
         source.sizes(&[("STAGES", stages.into()), ("WIDE", self.lead().is_some().into())]);
         source.sizes(&[("LEAD", self.lead().unwrap_or(0)), ("READ_X", self.read(2))]);
     }
@@ -100,8 +78,8 @@ fn fitting(cells: usize, boxes: impl Fn(usize) -> Boxes, fits: impl Fn(&Boxes) -
         .map_or_else(|| (boxes(cells), false), |found| (found, true))
 }
 
-impl Launches<'_> {
-    pub(super) fn conv(&mut self, conv: &Conv, input: &Expr, weights: TensorId) {
+impl Steps<'_> {
+    pub(super) fn staged_conv(&mut self, conv: &Conv, windows: Windows, input: &Expr, weights: TensorId) {
         let (shape, taps, is_phased) = (self.kernel.shape, conv.taps(), conv.transposed && conv.is_strided());
         let (inputs, outputs) = (input.shape.channels() / conv.groups, shape.channels() / conv.groups);
         // Small results are spread over more threads. In a strided transpose, each cell has weights of its own.
@@ -128,43 +106,40 @@ impl Launches<'_> {
                 .saturating_add(taps * pitch(boxes))
         };
         let cells = THREADS / largest_divisor(group_teams, 4) * thread_cells;
-        let (boxes, stages) =
-            fitting(cells, |cells| Boxes::new(conv, input.shape, shape, cells), |boxes| per_input(boxes) <= SHARED);
+        let (boxes, stages) = fitting(
+            cells,
+            |cells| Boxes::new(windows, self.is_wide(windows.input[2]), cells),
+            |boxes| per_input(boxes) <= SHARED,
+        );
 
         let (mut source, channels, chunk) =
             (self.source(), tile_channels(&boxes), largest_divisor(inputs, SHARED / per_input(&boxes)));
         source.function("input", input);
         source.arg("WEIGHTS", weights);
         boxes.define(&mut source, conv, stages);
-        source.per_axis(
-            "TAP_OFFSET",
-            [0, 1, 2].map(|axis| conv.axes[axis].before + boxes.windows[axis].before * boxes.up[axis]),
-        );
-        source.per_axis("TAP_DILATION", conv.axes.map(|axis| axis.dilation));
         source.sizes(&[
             ("GROUP_INPUTS", inputs),
             ("GROUP_OUTPUTS", outputs),
             ("CHUNK", chunk),
             ("WEIGHT_PITCH", pitch(&boxes)),
         ]);
-        source.sizes(&[("TRANSPOSED", conv.transposed.into()), ("PHASED", is_phased.into())]);
         source.sizes(&[
             ("THREAD_CHANNELS", thread_channels),
             ("THREAD_CELLS", thread_cells),
             ("CELL_THREADS", team_threads(&boxes)),
         ]);
-        let window = boxes.windows[1].kernel * boxes.windows[2].kernel;
+        let window = windows.axes[1].kernel * windows.axes[2].kernel;
         source.unroll("WINDOW_LOOP", stages && window <= 9);
         source.define("INPUT_LOOP", if stages && window == 1 { "_Pragma(\"unroll 4\")" } else { "ROLLED" });
         self.tallies(&mut source, channels, boxes.cells(), boxes.count());
-        let (blocks, threads) = (
-            shape.channels() / channels * shape.frames() * boxes.count(),
-            channels / thread_channels * team_threads(&boxes),
-        );
-        self.launch(source, "conv.cuh", blocks, threads.next_multiple_of(32));
+        let blocks = shape.channels() / channels * shape.frames() * boxes.count();
+        let threads = (channels / thread_channels * team_threads(&boxes)).next_multiple_of(32);
+        // The weights start on 16 bytes.
+        let shared = if stages { chunk * per_input(&boxes) + 3 } else { 0 };
+        self.push(source, "conv.cuh", Size { blocks, threads, shared });
     }
 
-    pub(super) fn correlate(&mut self, conv: &Conv, fine: &Expr, coarse: TensorId) {
+    pub(super) fn staged_correlate(&mut self, conv: &Conv, windows: Windows, fine: &Expr, coarse: TensorId) {
         let (shape, taps) = (self.plan.tensors[coarse].shape, conv.taps());
         let (inputs, outputs) = (fine.shape.channels() / conv.groups, shape.channels() / conv.groups);
         let (rows, block_lines) = (largest_divisor(outputs, 8), even_parts(inputs * taps, 9 * THREADS / 32, 1));
@@ -173,11 +148,11 @@ impl Launches<'_> {
         let straddled = if (warps * lines).is_multiple_of(taps) { 0 } else { 1 };
         let channels = ((warps * lines).div_ceil(taps) + straddled).min(inputs);
         let fits = |boxes: &Boxes| boxes.staged_cells().saturating_mul(channels) <= SHARED;
-        let (boxes, stages) = fitting(512, |cells| Boxes::new(conv, fine.shape, shape, cells), fits);
+        let (boxes, stages) = fitting(512, |cells| Boxes::new(windows, self.is_wide(windows.input[2]), cells), fits);
         let tiles = shape.channels() / rows * (inputs * taps).div_ceil(warps * lines);
         let splits = (GRADIENT_BLOCKS / tiles).clamp(1, MOST_SPLITS).min(shape.frames() * boxes.count());
 
-        let (mut source, at) = (self.source(), self.reserve(splits * self.kernel.shape.len()));
+        let mut source = self.source();
         source.function("input", fine);
         source.arg("COARSE", coarse);
         boxes.define(&mut source, conv, stages);
@@ -187,9 +162,10 @@ impl Launches<'_> {
             ("LINES", lines),
             ("STAGED_CHANNELS", channels),
             ("SPLITS", splits),
-            ("PARTS_AT", at),
+            ("LINE_WARPS", warps),
         ]);
-        self.launch(source, "correlate.cuh", tiles * splits, 32 * warps);
-        self.steps.extend(self.kernel.result.iter().map(|store| Step::AddParts { at, parts: splits, to: store.to }));
+        let shared = if stages { channels * boxes.staged_cells() } else { 0 };
+        let size = Size { blocks: tiles * splits, threads: 32 * warps, shared };
+        self.push_in_parts(source, "correlate.cuh", size, splits, Precision::Fp32);
     }
 }

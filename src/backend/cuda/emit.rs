@@ -1,12 +1,15 @@
-//! The launch plan: turns each kernel of a fusion plan into CUDA kernels and matrix products.
+//! Turns each kernel of a fusion plan into steps: CUDA kernels, and matrix products for cuBLAS.
 
-use super::{Cuda, THREADS};
+use std::collections::HashMap;
+
+use super::{Cuda, Precision, THREADS};
+use crate::Result;
 use crate::backend::Sums;
+use crate::backend::expr::PhiFunction;
 use crate::backend::fourier::{Passes, Recipe};
-use crate::backend::source::{self, even_parts, gcd};
-use crate::graph::op::{Attention, Conv, Transform};
-use crate::graph::plan::{Expr, Kernel, Place, Plan, TensorId, Term, Work};
-use crate::{Error, Result};
+use crate::backend::source::{self, Dialect, even_parts, gcd};
+use crate::graph::op::Transform;
+use crate::graph::plan::{Expr, Kernel, Place, Plan, TensorId, Work};
 
 pub(super) type Source<'a> = source::Source<'a, Cuda>;
 
@@ -14,10 +17,13 @@ pub(super) type Source<'a> = source::Source<'a, Cuda>;
 pub(super) const SHARED: usize = 11 << 10;
 /// Values for a block that has little arithmetic.
 const MAP_TILE: usize = 1024;
+const MOST_LIGHT_TENSORS: usize = 20;
 /// Values for a block of transforms.
 const TRANSFORM_TILE: usize = 1024;
-/// A linear layer with fewer channels than this is not worth unfusing for cuBLAS.
-const LEAST_CHANNELS: usize = 16;
+/// Tiles are chosen so that this many samples fill so many multiprocessors, which an H100 has.
+/// They cannot follow the batch or the card, or a sample's bits would.
+pub(super) const USUAL_BATCH: usize = 8;
+pub(super) const MULTIPROCESSORS: usize = 132;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Operand {
@@ -26,24 +32,52 @@ pub enum Operand {
     Scratch(usize),
 }
 
+/// The source of one kernel, and what it runs on. Several may share a launch.
 pub struct Unit {
     pub text: String,
     pub template: &'static str,
     pub args: Vec<Operand>,
-    /// For each sample.
-    pub blocks: usize,
-    pub threads: usize,
+    pub size: Size,
+    pub cost: Cost,
 }
 
-/// `to[out][position] = weights · input`, or for the gradient `weights += to · inputᵀ`.
+#[derive(Clone, Copy)]
+pub struct Size {
+    /// For each sample.
+    pub blocks: usize,
+    /// The least that a block needs. Only a kernel that asks for fewer than [`THREADS`] is ever given more.
+    pub threads: usize,
+    /// Floats of shared memory.
+    pub shared: usize,
+}
+
+impl Size {
+    pub(super) fn new(blocks: usize) -> Size {
+        Size { blocks, threads: THREADS, shared: 0 }
+    }
+}
+
+/// The least that a step must do, for estimates.
+#[derive(Clone, Copy, Default)]
+pub struct Cost {
+    /// For each sample.
+    pub flops: u64,
+    pub precision: Precision,
+    /// Floats read or written for each sample, and once for all.
+    pub own_floats: usize,
+    pub common_floats: usize,
+}
+
+/// For cuBLAS, with the samples as columns: `to = weights · input`, or for the gradient `weights += to · inputᵀ`.
 #[derive(Clone, Copy)]
 pub struct Product {
     pub(super) weights: TensorId,
     pub(super) input: Operand,
     pub(super) to: Operand,
     pub(super) kind: ProductKind,
-    /// Inputs, outputs and positions.
-    pub(super) sizes: [usize; 3],
+    pub(super) inputs: usize,
+    pub(super) outputs: usize,
+    pub(super) allows_tf32: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -56,101 +90,64 @@ pub enum ProductKind {
 pub enum Step {
     Kernel(Unit),
     Product(Product),
-    /// Adds up copies of a tensor that lie end to end in the scratch.
-    AddParts {
-        at: usize,
-        parts: usize,
-        to: TensorId,
-    },
 }
 
-impl std::fmt::Display for Step {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Step::Kernel(unit) => write!(f, "{} <<<{}, {}>>>", unit.template, unit.blocks, unit.threads),
-            Step::Product(Product { sizes: [inputs, outputs, positions], .. }) => {
-                write!(f, "cuBLAS {inputs}x{outputs}x{positions}")
-            }
-            Step::AddParts { parts, .. } => write!(f, "add_parts of {parts}"),
-        }
-    }
-}
-
-pub struct Launches<'a> {
+/// One kernel's steps, each of which needs the one before.
+pub struct Steps<'a> {
     pub(super) plan: &'a Plan,
     pub(super) kernel: &'a Kernel,
-    pub steps: Vec<Step>,
+    pub(super) precision: Precision,
+    /// Whether all samples have the same weights and the same sums.
+    pub(super) is_of_batch: bool,
+    pub all: Vec<Step>,
+    /// How many of the first need only some of the kernel's tensors, and which.
+    pub(super) early: (usize, Vec<TensorId>),
     /// Floats that they use, for each sample.
     pub scratch: usize,
     /// Where in the scratch the result goes, if samples would race to add it to the sums.
     detour: Option<usize>,
 }
 
-pub fn launches<'a>(plan: &'a Plan, kernel: &'a Kernel, sums: Sums) -> Result<Launches<'a>> {
-    let mut all = Launches { plan, kernel, steps: vec![], scratch: 0, detour: None };
-    let (is_shared, accumulates) = (sums == Sums::OfTheBatch, plan.accumulates(kernel));
-    if is_shared && accumulates && !matches!(kernel.work, Work::Correlate { .. }) {
-        all.detour = Some(all.reserve(kernel.shape.len()));
+pub fn steps<'a>(plan: &'a Plan, kernel: &'a Kernel, sums: Sums, precision: Precision) -> Result<Steps<'a>> {
+    let is_of_batch = sums == Sums::OfTheBatch;
+    let mut steps =
+        Steps { plan, kernel, precision, is_of_batch, all: vec![], early: (0, vec![]), scratch: 0, detour: None };
+    let has_parts = matches!(kernel.work, Work::Correlate { .. });
+    if steps.races() && !has_parts {
+        steps.detour = Some(steps.reserve(kernel.shape.len()));
     }
-    let is_product = |conv: &Conv, input: &Expr, outputs: usize| {
-        let is_large = input.shape.positions() == 1 || input.shape.channels().min(outputs) >= LEAST_CHANNELS;
-        is_shared && conv.is_pointwise() && conv.groups == 1 && is_large
-    };
-    let mut source = all.source();
+    let mut source = steps.source();
     match &kernel.work {
-        Work::Map => all.map(source, "elementwise.cuh"),
-        Work::Reduce => {
-            let reduced = source.reduction();
-            source.per_axis("OUT", reduced.grid());
-            source.sizes(&[("OUT_VALUES", reduced.len())]);
-            all.launch(source, "reduce.cuh", reduced.len().div_ceil(64), 64);
-        }
-        Work::Conv { conv, input, weights } => match plan.tensors[*weights].place {
-            Place::Weight(_) if is_product(conv, input, kernel.shape.channels()) => all.linear(conv, input, *weights),
-            _ => all.conv(conv, input, *weights),
-        },
-        Work::Correlate { conv, fine, coarse } => match (&kernel.result, plan.tensors[*coarse].shape) {
-            (Some(store), shape) if accumulates && is_product(conv, fine, shape.channels()) => {
-                let (input, sizes) =
-                    (all.in_memory(fine), [fine.shape.channels(), shape.channels(), shape.positions()]);
-                let product = Product {
-                    weights: store.to,
-                    input,
-                    to: Operand::Tensor(*coarse),
-                    kind: ProductKind::Gradient,
-                    sizes,
-                };
-                all.steps.push(Step::Product(product));
-            }
-            _ => all.correlate(conv, fine, *coarse),
-        },
+        Work::Map => steps.map(source, "elementwise.cuh"),
+        Work::Reduce => steps.reduce(source),
+        Work::Conv { conv, input, weights } => steps.conv(conv, input, *weights),
+        Work::Correlate { conv, fine, coarse } => steps.correlate(conv, fine, *coarse),
         Work::Fold { margins, padded } => {
             source.fold(*margins, *padded);
-            all.map(source, "fold.cuh");
+            steps.map(source, "fold.cuh");
         }
-        Work::Contract { contract, factors } => {
-            source.arg("LEFT", factors[0]);
-            source.arg("RIGHT", factors[1]);
-            source.define("SIZES", itertools::join(contract.sizes, ", "));
-            source.strides("STRIDES", contract.strides.each_ref().map(|strides| &strides[..]));
-            all.map(source, "contract.cuh");
-        }
-        Work::Attention { attention, operands, biases } => all.attention(attention, operands, *biases)?,
-        Work::Transform { transform, input } => all.transform(source, *transform, input),
+        Work::Contract { contract, factors } => steps.contract(contract, *factors),
+        Work::Attention { attention, operands, biases } => steps.attention(attention, operands, *biases)?,
+        Work::Transform { transform, input } => steps.transform(source, *transform, input),
         Work::Solve { groups, matrices, right } => {
             let each = source.solve(*groups, *matrices, *right);
-            source.sizes(&[("FACTORS_AT", all.reserve(groups * each))]);
-            all.launch(source, "solve.cuh", *groups, THREADS);
+            source.sizes(&[("FACTORS_AT", steps.reserve(groups * each))]);
+            steps.push(source, "solve.cuh", Size::new(*groups));
         }
     }
-    let detour = all.detour.zip(kernel.result.as_ref());
-    all.steps.extend(detour.map(|(at, store)| Step::AddParts { at, parts: 1, to: store.to }));
-    Ok(all)
+    if let Some(at) = steps.detour {
+        steps.sum_parts(at, 1);
+    }
+    Ok(steps)
 }
 
-impl<'a> Launches<'a> {
+impl<'a> Steps<'a> {
     pub(super) fn source(&self) -> Source<'a> {
         Source::new(self.plan, self.kernel, Cuda)
+    }
+
+    fn races(&self) -> bool {
+        self.is_of_batch && self.plan.accumulates(self.kernel)
     }
 
     /// Where `len` floats of the scratch start.
@@ -160,16 +157,90 @@ impl<'a> Launches<'a> {
         start
     }
 
-    pub(super) fn launch(&mut self, mut source: Source, template: &'static str, blocks: usize, threads: usize) {
-        source.sizes(&[("THREADS", threads)]);
-        let text =
-            source.text(&["expressions.cuh"], template, self.plan.accumulates(self.kernel) && self.detour.is_none());
+    /// Whether a tensor starts on 16 bytes. A slice of θ need not.
+    pub(super) fn is_aligned(&self, tensor: TensorId) -> bool {
+        match self.plan.tensors[tensor].place {
+            Place::Input { offset, .. } | Place::Sum { offset } => offset.is_multiple_of(4),
+            _ => true,
+        }
+    }
+
+    /// Whether the kernel's expressions may take four of so many `cells` at a time.
+    pub(super) fn is_wide(&self, cells: usize) -> bool {
+        let suits = |tensor: TensorId| self.plan.tensors[tensor].shape.cells() == 1 || self.is_aligned(tensor);
+        let calls_phi = self.kernel.exprs().flat_map(Expr::walk).any(|part| PhiFunction::of(part).is_some());
+        cells.is_multiple_of(4) && self.kernel.tensors().into_iter().all(suits) && !calls_phi
+    }
+
+    /// That of the whole kernel. An expression may read only a slice of a tensor.
+    fn cost(&self) -> Cost {
+        let len = |tensor: TensorId| self.plan.tensors[tensor].shape.len();
+        let mut touched: HashMap<_, _> =
+            self.kernel.tensors().into_iter().map(|tensor| (tensor, len(tensor))).collect();
+        for expr in self.kernel.exprs() {
+            touched.extend(expr.loads().map(|tensor| (tensor, len(tensor).min(expr.shape.len()))));
+        }
+        let mut cost = Cost { flops: self.kernel.flops, ..Cost::default() };
+        for (tensor, len) in touched {
+            let is_common = matches!(self.plan.tensors[tensor].place, Place::Weight(_) | Place::Table(_));
+            *if is_common { &mut cost.common_floats } else { &mut cost.own_floats } += len;
+        }
+        cost
+    }
+
+    /// Gives its cost, which is the whole kernel's unless the caller changes it.
+    pub(super) fn push(&mut self, mut source: Source, template: &'static str, size: Size) -> &mut Cost {
+        source.sizes(&[("BLOCKS", size.blocks), ("SHARED_FLOATS", size.shared.next_multiple_of(4))]);
+        let text = source.text(&["member.cuh"], template, self.plan.accumulates(self.kernel) && self.detour.is_none());
         let operand = |&tensor: &TensorId| match self.detour {
             Some(at) if self.kernel.result.iter().any(|store| store.to == tensor) => Operand::Scratch(at),
             _ => Operand::Tensor(tensor),
         };
         let args = source.args.tensors.iter().map(operand).collect();
-        self.steps.push(Step::Kernel(Unit { text, template, args, blocks, threads }));
+        self.all.push(Step::Kernel(Unit { text, template, args, size, cost: self.cost() }));
+        let Some(Step::Kernel(unit)) = self.all.last_mut() else { unreachable!("it has just been added") };
+        &mut unit.cost
+    }
+
+    /// A kernel whose blocks leave so many `parts` of its result, by `part.cuh`, and then the step that adds them up.
+    pub(super) fn push_in_parts(
+        &mut self,
+        mut source: Source,
+        template: &'static str,
+        size: Size,
+        parts: usize,
+        precision: Precision,
+    ) {
+        let at = (parts > 1 || self.races()).then(|| self.reserve(parts * self.kernel.shape.len()));
+        at.inspect(|&at| source.sizes(&[("PARTS_AT", at)]));
+        self.detour = None;
+        self.push(source, template, size).precision = precision;
+        at.inspect(|&at| self.sum_parts(at, parts));
+    }
+
+    fn sum_parts(&mut self, at: usize, parts: usize) {
+        let Some(store) = &self.kernel.result else { return };
+        let len = self.kernel.shape.len();
+        let is_of_batch = self.races();
+        let size = Size::new(len.div_ceil(if is_of_batch { USUAL_BATCH } else { 1 } * THREADS));
+        let constants = [
+            ("ARGUMENTS", 1),
+            ("BLOCKS", size.blocks),
+            ("SHARED_FLOATS", 0),
+            ("LENGTH", len),
+            ("PARTS", parts),
+            ("PARTS_AT", at),
+            ("OF_THE_BATCH", is_of_batch.into()),
+            ("ACCUMULATES", self.plan.accumulates(self.kernel).into()),
+        ];
+        let mut text = constants.map(|(name, value)| format!("#define {name} {value}\n")).concat();
+        let template = "sum_parts.cuh";
+        Cuda::include(&mut text, "member.cuh");
+        Cuda::include(&mut text, template);
+        // The parts are written and read, and the kernel before has counted one of them.
+        let [own, common] = if is_of_batch { [0, 2 * len] } else { [2 * len, 0] };
+        let cost = Cost { own_floats: (2 * parts - 1) * len + own, common_floats: common, ..Cost::default() };
+        self.all.push(Step::Kernel(Unit { text, template, args: vec![Operand::Tensor(store.to)], size, cost }));
     }
 
     /// Defines what `tally.cuh` needs, for tiles of `channels` by `cells` that are `boxes` to a frame.
@@ -184,51 +255,49 @@ impl<'a> Launches<'a> {
         source.sizes(&[("TILE_CHANNELS", channels), ("UNIT", unit), ("PARTIALS_AT", at)]);
     }
 
-    fn map(&mut self, mut source: Source, template: &'static str) {
+    pub(super) fn map(&mut self, mut source: Source, template: &'static str) {
         let shape = self.kernel.shape;
-        let cells = even_parts(shape.cells(), MAP_TILE / shape.channels().min(4), 32).min(shape.cells());
-        let (channels, boxes) =
-            (even_parts(shape.channels(), MAP_TILE / cells.max(4), 1), shape.cells().div_ceil(cells));
-        source.sizes(&[("TILE_CELLS", cells)]);
+        let is_elementwise = template == "elementwise.cuh";
+        // A thread with much to do has one value. A loop over several would hold all its tensors' addresses in registers.
+        let is_heavy = template == "contract.cuh" || source.args.tensors.len() > MOST_LIGHT_TENSORS;
+        let tile = if is_heavy { THREADS } else { MAP_TILE };
+        let run = if is_elementwise && !is_heavy && self.is_wide(shape.cells()) { 4 } else { 1 };
+        let cells = even_parts(shape.cells(), tile / shape.channels().min(4) / 32 * 32, 32).min(shape.cells());
+        let channels = even_parts(shape.channels(), tile / cells.max(tile / THREADS), 1);
+        let boxes = shape.cells().div_ceil(cells);
+        source.sizes(&[("TILE_CELLS", cells), ("WIDE", (run > 1).into())]);
         self.tallies(&mut source, channels, cells, boxes);
         let blocks = shape.channels().div_ceil(channels) * shape.frames() * boxes;
-        self.launch(source, template, blocks, (channels * cells).next_multiple_of(32).min(THREADS));
+        let threads = (channels * cells / run).next_multiple_of(32).min(THREADS);
+        let cost = self.push(source, template, Size { threads, ..Size::new(blocks) });
+        if is_elementwise {
+            cost.flops = 0;
+        }
     }
 
-    fn in_memory(&mut self, expr: &Expr) -> Operand {
-        if let Term::Load(tensor) = expr.term {
-            return Operand::Tensor(tensor);
-        }
-        let (mut source, shape, at) = (self.source(), expr.shape, self.reserve(expr.shape.len()));
+    fn reduce(&mut self, mut source: Source) {
+        let reduced = source.reduction();
+        let terms = self.kernel.shape.len() / reduced.len();
+        // A team leaves each member a few terms, and a warp a sector's worth of neighbours.
+        let wanted = (USUAL_BATCH * reduced.len()).next_power_of_two().min(1 << 16);
+        let most = if reduced.grid()[2] >= 8 { THREADS / 8 } else { THREADS };
+        let team = ((1 << 18) / wanted).min(most).min(1 << (terms / 4).max(1).ilog2());
+        source.per_axis("OUT", reduced.grid());
+        source.sizes(&[("OUT_VALUES", reduced.len()), ("TEAM", team)]);
+        self.push(source, "reduce.cuh", Size { shared: THREADS, ..Size::new(reduced.len().div_ceil(THREADS / team)) });
+    }
+
+    /// Writes out an expression, and gives its place in the scratch.
+    pub(super) fn stage(&mut self, expr: &Expr) -> usize {
+        let shape = expr.shape;
+        let at = self.reserve(shape.len());
+        let mut source = self.source();
         source.function("input", expr);
-        source.sizes(&[
-            ("IN_VALUES", shape.len()),
-            ("IN_FRAMES", shape.frames()),
-            ("IN_CELLS", shape.cells()),
-            ("STAGED_AT", at),
-        ]);
-        self.launch(source, "stage.cuh", shape.len().div_ceil(THREADS), THREADS);
-        Operand::Scratch(at)
-    }
-
-    fn linear(&mut self, conv: &Conv, input: &Expr, weights: TensorId) {
-        let Kernel { shape, result, statistics, .. } = self.kernel;
-        let (sizes, input) = ([input.shape.channels(), shape.channels(), shape.positions()], self.in_memory(input));
-        let kind = if conv.transposed { ProductKind::Transposed } else { ProductKind::Linear };
-        let is_plain = |store: &&crate::graph::plan::Store| store.value.term == Term::Computed && statistics.is_empty();
-        if let Some(store) = result.as_ref().filter(is_plain) {
-            return self.steps.push(Step::Product(Product {
-                weights,
-                input,
-                to: Operand::Tensor(store.to),
-                kind,
-                sizes,
-            }));
-        }
-        let (at, mut source) = (self.reserve(shape.len()), self.source());
-        self.steps.push(Step::Product(Product { weights, input, to: Operand::Scratch(at), kind, sizes }));
-        source.sizes(&[("PRODUCT_AT", at)]);
-        self.map(source, "elementwise.cuh");
+        source.sizes(&[("IN_VALUES", shape.len()), ("IN_FRAMES", shape.frames()), ("IN_CELLS", shape.cells())]);
+        source.sizes(&[("STAGED_AT", at), ("WIDE", self.is_wide(shape.cells()).into())]);
+        *self.push(source, "stage.cuh", Size::new(shape.len().div_ceil(MAP_TILE))) =
+            Cost { own_floats: 2 * shape.len(), ..Cost::default() };
+        at
     }
 
     fn transform(&mut self, mut source: Source, transform: Transform, input: &Expr) {
@@ -239,41 +308,14 @@ impl<'a> Launches<'a> {
         let wanted = (TRANSFORM_TILE / recipe.length).max(recipe.inner.min(8));
         let tile = wanted.min(SHARED / (2 * pitch)).clamp(1, recipe.lines);
         let blocks = recipe.lines.div_ceil(tile);
-        if 2 * pitch > SHARED {
+        let fits = 2 * pitch <= SHARED;
+        if !fits {
             source.sizes(&[("LINES_AT", self.reserve(2 * pitch * blocks))]);
         }
         Passes::new(recipe.length, 8).define(&mut source, "");
         recipe.define_factors(&mut source, 1);
         source.sizes(&[("TILE", tile), ("PITCH", pitch)]);
-        self.launch(
-            source,
-            "fourier.cuh",
-            blocks,
-            (tile * recipe.length).div_ceil(4).next_multiple_of(32).min(THREADS),
-        );
-    }
-
-    fn attention(&mut self, attention: &Attention, operands: &[Expr], biases: Option<TensorId>) -> Result<()> {
-        let (is_gradient, shape) = (operands.len() == 4, operands[0].shape);
-        let (length, kept) =
-            (shape[attention.axis], 2 * attention.heads * shape.positions() * usize::from(is_gradient));
-        let Some(fitting) = (SHARED / 2 / length).checked_ilog2() else {
-            let (name, most) = (&self.kernel.name, SHARED / 2);
-            return Err(Error::Limit(format!(
-                "`{name}` attends along {length} positions; with CUDA the limit is {most}"
-            )));
-        };
-        let (queries, at) = (1 << fitting.min(4), self.reserve(kept * length));
-        let kernels = [
-            ("attention.cuh", attention.heads * shape.positions().div_ceil(queries)),
-            ("attention_keys.cuh", shape.len().div_ceil(THREADS)),
-        ];
-        for (template, blocks) in kernels.into_iter().take(1 + usize::from(is_gradient)) {
-            let mut source = self.source();
-            source.attention(attention, operands, biases);
-            source.sizes(&[("GRADIENT", is_gradient.into()), ("QUERIES", queries), ("KEPT_AT", at)]);
-            self.launch(source, template, blocks, THREADS);
-        }
-        Ok(())
+        let threads = (tile * recipe.length).div_ceil(4).next_multiple_of(32).min(THREADS);
+        self.push(source, "fourier.cuh", Size { blocks, threads, shared: if fits { 2 * pitch * tile } else { 0 } });
     }
 }

@@ -16,7 +16,6 @@ use crate::config::CHEBYSHEV_STAGES;
 
 /// The error of `rkc` has one more than its stages. All fit in a launch's 4 KB of parameters.
 const MOST_TERMS: usize = *CHEBYSHEV_STAGES.end() + 1;
-const CONTROL_WORDS: usize = size_of::<Control>() / 4;
 /// Values for one block of an elementwise rule.
 const PIECE: usize = 16 * THREADS;
 
@@ -57,20 +56,13 @@ impl Gpu {
         self.built_in(entry, entry, vectors_source)
     }
 
-    /// Adds up `parts` copies that lie end to end in each row. If `to` is one row for all samples, it gets the sum over them too.
-    pub(super) fn add_parts(
-        &self,
-        to: &Rows,
-        (weight, from): Term<Gpu>,
-        parts: usize,
-        mask: Option<&Rows>,
-        accumulates: bool,
-    ) -> Result<Command> {
+    /// If `to` is one row for all samples, it gets the sum over them.
+    pub(super) fn addition(&self, to: &Rows, (weight, from): Term<Gpu>, mask: Option<&Rows>) -> Result<Command> {
         let (each, summed) = if to.stride == 0 { (1, from.count()) } else { (from.count(), 1) };
-        let rows = [Some(to.holding(each, 0)?), Some(from.holding(each, parts * to.len())?)];
-        let launch = Launch::new(self.vector_kernel("add_parts")?, to.len().div_ceil(THREADS).max(1), each);
+        let rows = [Some(to.holding(each, 0)?), Some(from.holding(each, to.len())?)];
+        let launch = Launch::new(self.vector_kernel("add")?, to.len().div_ceil(THREADS).max(1), each);
         let launch = launch.rows(rows).rows(checked([mask], each, 1)?).doubles([weight]);
-        Ok(Command::Launch(launch.wides([to.len(), parts, summed, accumulates.into()])))
+        Ok(Command::Launch(launch.wides([to.len(), summed])))
     }
 
     /// Doubles that add up to the sum of squares.
@@ -125,7 +117,7 @@ impl Combine<'_> {
             .rows(checked([Some(to), from], to.count(), to.len())?)
             .rows(checked([mask], to.count(), 1)?)
             .rows(checked([time], to.count(), 2)?)
-            .rows(checked([controls], to.count(), CONTROL_WORDS)?);
+            .rows(checked([controls], to.count(), Control::WORDS)?);
         let launch = with_sum(launch, terms, to)?.doubles([fraction.unwrap_or(0.0)]);
         Ok(Command::Launch(launch.wides([to.len(), is_aligned.into()])))
     }
@@ -144,7 +136,7 @@ pub struct Controls {
 
 impl Controls {
     pub(super) fn new(gpu: &Gpu, policy: Policy, samples: usize, len: usize) -> Result<Controls> {
-        let rows = gpu.rows(samples, CONTROL_WORDS)?;
+        let rows = gpu.rows(samples, Control::WORDS)?;
         Ok(Controls {
             active: rows.part(offset_of!(Control, is_active) / 4, 1)?,
             accepted: rows.part(offset_of!(Control, is_accepted) / 4, 1)?,
@@ -153,6 +145,12 @@ impl Controls {
             policy,
             rows,
         })
+    }
+
+    pub(super) fn record(&self, gpu: &Gpu, log: &Rows, slot: usize) -> Result<Command> {
+        let to = log.holding(self.rows.count(), 0)?.part(slot * Control::WORDS, Control::WORDS)?;
+        let launch = Launch::new(gpu.vector_kernel("record")?, 1, self.rows.count());
+        Ok(Command::Launch(launch.rows([Some(&to), Some(&self.rows)])))
     }
 
     pub(super) fn judge(

@@ -1,27 +1,60 @@
-//! The CUDA back end. All of it but `driver/real.rs` and `nccl.rs` also runs on the host, under `driver/emulated.rs`.
+//! The CUDA back end. The same kernels run on a GPU, through `driver/real.rs`, or on the host, through `driver/emulated.rs`.
 
+mod attention;
+mod contract;
 mod conv;
 mod driver;
 mod emit;
+pub mod estimate;
 mod gpu;
+mod graphs;
+mod group;
 pub mod library;
 pub mod nvrtc;
+mod product;
 mod program;
+mod rows;
 mod runtime;
+pub mod schedule;
 #[cfg(test)]
 mod tests;
+mod tiles;
+mod windows;
 
 pub use driver::Command;
+pub use driver::installed;
 pub use driver::nccl::Nccl;
 pub use driver::real::Choice;
-pub use emit::{Operand, Step, launches};
-pub use gpu::{Gpu, Rows};
+pub use emit::{Operand, Step, steps};
+pub use gpu::Gpu;
+pub use group::Group;
 pub use program::Program;
+pub use rows::Rows;
 
 use super::source::{Dialect, templates};
 
 /// In a block, unless a kernel has a reason for another number.
 const THREADS: usize = 256;
+
+/// What a GPU rounds the factors of its matrix products to. Their sums, the weights and all else keep 32 bits.
+#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+#[non_exhaustive]
+pub enum Precision {
+    /// No rounding, and no tensor cores.
+    #[default]
+    Fp32,
+    /// 11 significant bits.
+    Tf32,
+    /// 8 significant bits.
+    Bf16,
+}
+
+impl Precision {
+    fn values_in_a_word(self) -> usize {
+        if self == Precision::Bf16 { 2 } else { 1 }
+    }
+}
 
 #[derive(Clone, Copy)]
 struct Cuda;
@@ -29,9 +62,10 @@ struct Cuda;
 impl Dialect for Cuda {
     const TEMPLATES: &[(&str, &str)] = templates![
         "attention.cuh",
-        "attention_keys.cuh",
+        "attention_gradient.cuh",
         "box.cuh",
         "contract.cuh",
+        "contract_tiles.cuh",
         "conv.cuh",
         "correlate.cuh",
         "device.cuh",
@@ -43,14 +77,23 @@ impl Dialect for Cuda {
         "host.h",
         "lines.cuh",
         "map.cuh",
+        "member.cuh",
+        "part.cuh",
         "phi_calls.cuh",
+        "product.cuh",
+        "product_gradient.cuh",
         "reduce.cuh",
         "shim.h",
         "solve.cuh",
         "stage.cuh",
+        "sum_parts.cuh",
         "tally.cuh",
+        "taps.cuh",
+        "tensor_cores.cuh",
+        "tiles.cuh",
         "update.cu",
-        "vectors.cu"
+        "vectors.cu",
+        "window.cuh"
     ];
     const PHI: &str = "phi_calls.cuh";
     const FUNCTION: &str = "template <class vec> INLINE";

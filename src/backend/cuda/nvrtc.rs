@@ -6,6 +6,7 @@ use cudarc::nvrtc::result::{self, NvrtcError};
 use cudarc::nvrtc::sys;
 use itertools::Itertools;
 
+use super::installed;
 use crate::{Error, Result};
 
 /// From this release on, NVRTC keeps what it compiles wherever there is a driver, and says nothing of what it finds kept.
@@ -69,13 +70,7 @@ fn text(bytes: &[std::ffi::c_char]) -> String {
 
 impl Nvrtc {
     pub fn find() -> Result<Nvrtc> {
-        // SAFETY: it only tries to load NVIDIA's library. Without this check, cudarc panics where that is missing.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::Toolchain(
-                "NVRTC, which compiles CUDA kernels, was not found: install the CUDA toolkit, or put libnvrtc (as in the \
-                 Python package nvidia-cuda-nvrtc) on LD_LIBRARY_PATH".into(),
-            ));
-        }
+        installed::require_nvrtc()?;
         let (mut major, mut minor) = (0, 0);
         // SAFETY: it writes two ints.
         unsafe { sys::nvrtcVersion(&mut major, &mut minor) }.result().map_err(failed)?;
@@ -104,11 +99,15 @@ impl Nvrtc {
             (log, outputs)
         };
         let (cubin, ptx) = outputs.map_err(|fault| {
+            let [.., oldest] = installed::RELEASES;
+            let hint =
+                (self.version.major < oldest).then(|| format!("\nIt may be too old: {}", installed::choosing(oldest)));
             Error::Toolchain(format!(
-                "NVRTC {} cannot compile a kernel for {architecture}: {:?}\n{}",
+                "NVRTC {} cannot compile a kernel for {architecture}: {:?}\n{}{}",
                 self.version,
                 fault.0,
-                log.lines().take(12).join("\n")
+                log.lines().take(12).join("\n"),
+                hint.unwrap_or_default()
             ))
         })?;
         Ok(Compiled { cubin, ptx, resources: Resources::in_log(&log) })

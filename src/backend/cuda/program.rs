@@ -1,95 +1,101 @@
 //! A plan's launches, loaded, and the commands that run them on a batch.
 
 use std::collections::HashMap;
+use std::ops::Range;
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
-use super::driver::{Command, Function, Gemm, Launch, Matrix};
-use super::emit::{Operand, Product, ProductKind, Step, launches};
-
+use super::driver::{self, Command, Function, Gemm, Matrix};
+use super::emit::{Operand, Product, ProductKind};
+use super::group::MOST_MEMBERS;
+use super::schedule::{Launch, Of, Schedule, summed};
 use super::{Gpu, Rows};
 use crate::backend::pool::Lent;
 use crate::backend::{Backend, Call, Pass, Shared, Sums, misfit};
 use crate::graph::plan::{Place, Plan, TensorId};
 use crate::{Error, Result};
 
+/// Ranks exchange the sums that one stretch of the backward pass has finished while the next runs.
+const STRETCHES: usize = 8;
+
 pub struct Program {
-    steps: Vec<(Step, Option<Function>)>,
+    steps: Vec<Loaded>,
     forward_steps: usize,
+    /// Of the backward pass: each one's steps, and the parts of the sums that they add to.
+    stretches: Vec<(Range<usize>, Vec<Range<usize>>)>,
     /// Each tensor's place and length.
     tensors: Vec<(Place, usize)>,
     tables: HashMap<TensorId, Rows>,
-
+    /// For each kernel of the plan.
+    scratches: Vec<Range<usize>>,
     workspace: usize,
-    scratch: usize,
+}
+
+enum Loaded {
+    Kernels { function: Function, blocks: usize, members: Vec<Of<Vec<Operand>>> },
+    Product(Of<Product>),
 }
 
 /// The memory for one run of a batch.
 pub struct Workspace {
     values: Rows,
-    scratch: Rows,
     tickets: Rows,
     _lent: Lent<Rows>,
 }
 
 impl Program {
     pub fn new(gpu: &Gpu, plan: &Plan, sums: Sums) -> Result<Program> {
-        let each: Vec<_> = plan.kernels.iter().map(|kernel| launches(plan, kernel, sums)).try_collect()?;
-        let forward_steps = each[..plan.forward_kernels()].iter().map(|launches| launches.steps.len()).sum();
-        let scratch = each.iter().map(|launches| launches.scratch).max().unwrap_or(0);
-        let steps = each.into_iter().flat_map(|launches| launches.steps).collect_vec();
-        let units = steps.iter().filter_map(|step| if let Step::Kernel(unit) = step { Some(unit) } else { None });
-        // Each distinct kernel is built once, in parallel. The loads after that find it loaded.
-        let distinct = units.unique_by(|unit| &unit.text).collect_vec();
-        distinct.par_iter().with_max_len(1).try_for_each(|unit| gpu.load(&unit.text, "run", unit.threads).map(drop))?;
-        let loaded = steps.into_iter().map(|step| {
-            let function =
-                if let Step::Kernel(unit) = &step { Some(gpu.load(&unit.text, "run", unit.threads)?) } else { None };
-            Ok((step, function))
+        let Schedule { launches, forward, offsets, scratches, workspace } = Schedule::new(plan, sums, gpu.precision)?;
+        let stretch = (launches.len() - forward).div_ceil(STRETCHES).max(1);
+        let stretches = (forward..launches.len()).step_by(stretch).map(|first| {
+            let steps = first..launches.len().min(first + stretch);
+            let kernels = launches[steps.clone()].iter().flat_map(Launch::kernels);
+            (steps, kernels.filter_map(|kernel| summed(plan, &plan.kernels[kernel])).collect())
         });
         let tables = plan.tensors.iter().enumerate().filter_map(|(id, tensor)| {
             let Place::Table(table) = &tensor.place else { return None };
             Some(gpu.constant(&table.iter().map(|value| value.get()).collect_vec()).map(|rows| (id, rows)))
         });
+        let tensors = izip!(&plan.tensors, offsets).map(|(tensor, offset)| match &tensor.place {
+            Place::Workspace { .. } => (Place::Workspace { offset }, tensor.shape.len()),
+            place => (place.clone(), tensor.shape.len()),
+        });
         Ok(Program {
-            steps: loaded.collect::<Result<_>>()?,
-            tensors: plan.tensors.iter().map(|tensor| (tensor.place.clone(), tensor.shape.len())).collect(),
+            stretches: stretches.collect(),
+            steps: load(gpu, &launches)?,
+            forward_steps: forward,
+            tensors: tensors.collect(),
             tables: tables.try_collect()?,
-
-            workspace: plan.workspace,
-            forward_steps,
-            scratch,
+            scratches,
+            workspace,
         })
     }
 
     pub(super) fn workspace(&self, gpu: &Gpu, batch: usize) -> Result<Workspace> {
-        let [values, scratch, tickets] = [self.workspace, self.scratch, 1].map(|len| batch * Rows::stride_for(len));
-        let lent = gpu.lend(values + scratch + tickets)?;
+        let [values, tickets] = [self.workspace, MOST_MEMBERS].map(|len| batch * Rows::stride_for(len));
+        let lent = gpu.lend(values + tickets)?;
         let mut workspace = Workspace {
             values: lent.divided(0, batch, self.workspace)?,
-            scratch: lent.divided(values, batch, self.scratch)?,
-            tickets: lent.divided(values + scratch, batch, 1)?,
+            tickets: lent.divided(values, batch, MOST_MEMBERS)?,
             _lent: lent,
         };
         gpu.clear(&mut workspace.tickets).map(|()| workspace)
     }
 
+    pub(super) fn summed(&self) -> Vec<Vec<Range<usize>>> {
+        self.stretches.iter().map(|(_, summed)| summed.clone()).collect()
+    }
+
     /// Checks each buffer against the shapes that the kernels were made for.
-    pub(super) fn commands(
-        &self,
-        gpu: &Gpu,
-        pass: Pass,
-        call: &Call<Gpu>,
-        shared: &Shared<Gpu>,
-    ) -> Result<Vec<Command>> {
+    pub(super) fn commands(&self, pass: Pass, call: &Call<Gpu>, shared: &Shared<Gpu>) -> Result<Vec<Command>> {
         let Call { ports, workspace, controls } = call;
         let batch = workspace.values.count();
-        let scratch = workspace.scratch.holding(1, self.scratch)?;
         let mask = controls.map(|controls| controls.active.holding(batch, 1)).transpose()?;
-        let resolve = |operand: Operand| {
+        let resolve = |kernel: usize, operand: Operand| {
+            let scratch = &self.scratches[kernel];
             let (tensor, (place, len)) = match operand {
-                Operand::Scratch(offset) => return scratch.part(offset, scratch.len() - offset),
+                Operand::Scratch(at) => return workspace.values.part(scratch.start + at, scratch.len() - at),
                 Operand::Tensor(tensor) => (tensor, &self.tensors[tensor]),
             };
             let (rows, offset) = match place {
@@ -102,87 +108,77 @@ impl Program {
             };
             rows.ok_or_else(misfit)?.holding(batch, 0)?.part(offset, *len)
         };
-        let mut commands = vec![];
-        for (step, function) in pass.of(&self.steps, self.forward_steps) {
-            match *step {
-                Step::Kernel(ref unit) => {
-                    let args: Vec<Rows> = unit.args.iter().map(|&arg| resolve(arg)).try_collect()?;
-                    let launch =
-                        Launch::new(function.ok_or_else(misfit)?, unit.blocks, batch).rows(args.iter().map(Some));
-                    commands.push(Command::Launch(launch.rows([Some(scratch), Some(&workspace.tickets), mask])));
-                }
-                Step::Product(ref product) => {
-                    let [weights, input, to] =
-                        [Operand::Tensor(product.weights), product.input, product.to].map(resolve);
-                    commands.extend(gemms(product, [weights?, input?, to?], batch)?.into_iter().map(Command::Gemm));
-                }
-                Step::AddParts { at, parts, to } => {
-                    let from = resolve(Operand::Scratch(at))?;
-                    let accumulates = matches!(self.tensors[to].0, Place::Sum { .. });
-                    let to = resolve(Operand::Tensor(to))?;
-                    commands.push(gpu.add_parts(&to, (1.0, &from), parts, mask, accumulates)?);
-                }
+        let command = |step: &Loaded| match step {
+            Loaded::Kernels { function, blocks, members } => {
+                let args = members.iter().flat_map(|own| own.step.iter().map(|&arg| resolve(own.kernel, arg)));
+                let args: Vec<Rows> = args.try_collect()?;
+                let launch = driver::Launch::new(*function, *blocks, batch).rows(args.iter().map(Some));
+                Ok(Command::Launch(launch.rows([Some(&workspace.tickets), mask])))
             }
-        }
-        Ok(commands)
+            Loaded::Product(Of { kernel, step: product }) => {
+                let operands = [Operand::Tensor(product.weights), product.input, product.to];
+                let [weights, input, to] = operands.map(|operand| resolve(*kernel, operand));
+                gemm(product, [weights?, input?, to?], batch).map(Command::Gemm)
+            }
+        };
+        let steps = match pass {
+            Pass::Stretch(index) => &self.steps[self.stretches.get(index).ok_or_else(misfit)?.0.clone()],
+            whole => whole.of(&self.steps, self.forward_steps),
+        };
+        steps.iter().map(command).collect()
     }
 }
 
-/// cuBLAS is column-major, so it sees each of our tensors transposed.
-fn gemms(product: &Product, [weights, input, to]: [Rows; 3], batch: usize) -> Result<Vec<Gemm>> {
-    let Product { sizes: [inputs, outputs, positions], kind, .. } = *product;
+/// Each distinct source is built once, in parallel.
+fn load(gpu: &Gpu, launches: &[Launch]) -> Result<Vec<Loaded>> {
+    if launches.iter().any(|launch| matches!(launch, Launch::Product(_))) {
+        gpu.driver().expect_products()?;
+    }
+    let source = |launch: &Launch| match launch {
+        Launch::Kernels(group) => (group.source(), group.threads()),
+        Launch::Product(_) => Default::default(),
+    };
+    let sources = launches.iter().map(source).collect_vec();
+    let distinct = sources.iter().filter(|(text, _)| !text.is_empty()).unique().collect_vec();
+    let functions =
+        distinct.par_iter().with_max_len(1).map(|(text, threads)| Ok((text, gpu.load(text, "run", *threads)?)));
+    let functions: HashMap<_, _> = functions.collect::<Result<_>>()?;
+    let loaded = izip!(launches, &sources).map(|(launch, (text, _))| match launch {
+        Launch::Kernels(group) => {
+            let with_scratch = |args: &[Operand]| [args, &[Operand::Scratch(0)]].concat();
+            let members = group.members().map(|own| Of { kernel: own.kernel, step: with_scratch(&own.step.args) });
+            Loaded::Kernels { function: functions[text], blocks: group.blocks(), members: members.collect() }
+        }
+        &Launch::Product(Of { kernel, step }) => Loaded::Product(Of { kernel, step }),
+    });
+    Ok(loaded.collect())
+}
+
+/// cuBLAS is column-major, so it sees the weights transposed, and each sample's row as a column.
+fn gemm(product: &Product, [weights, input, to]: [Rows; 3], batch: usize) -> Result<Gemm> {
+    let Product { inputs, outputs, kind, allows_tf32, .. } = *product;
     let narrow = |size: usize| {
         i32::try_from(size)
             .map_err(|_| Error::Limit("one sample's memory is too large for cuBLAS: use a smaller grid".into()))
     };
-    let matrix = |rows: &Rows, leading: usize, is_transposed: bool| -> Result<Matrix> {
-        Ok(Matrix { rows: rows.clone(), leading: narrow(leading)?, stride: rows.stride as i64, is_transposed })
+    let matrix = |rows: Rows, leading: usize, is_transposed: bool| -> Result<Matrix> {
+        Ok(Matrix { rows, leading: narrow(leading)?, is_transposed })
     };
-    let gemm = |matrices, [m, n, k, count]: [usize; 4]| {
-        Ok(Gemm {
-            matrices,
-            sizes: [narrow(m)?, narrow(n)?, narrow(k)?, narrow(count)?],
-            accumulates: kind == ProductKind::Gradient,
-        })
+    let samples = |rows: Rows, is_transposed: bool| {
+        let leading = if batch == 1 { rows.len() } else { rows.stride };
+        matrix(rows, leading, is_transposed)
     };
-    let is_transposed = kind == ProductKind::Transposed;
-    let leading = if is_transposed { outputs } else { inputs };
-    // At a single position the samples are the columns of one matrix, so the weights are read once.
-    let as_columns = positions == 1 && input.stride > 0 && to.stride > 0;
-    match (kind, as_columns) {
-        (ProductKind::Gradient, true) => Ok(vec![gemm(
-            [matrix(&input, input.stride, false)?, matrix(&to, to.stride, true)?, matrix(&weights, inputs, false)?],
-            [inputs, outputs, batch, 1],
-        )?]),
-        // The products of a batch must not overlap, so samples add to the sums in turn.
-        (ProductKind::Gradient, false) => (0..batch)
-            .map(|sample| {
-                let [input, to] = [&input, &to].map(|rows| rows.sample(sample));
-                gemm(
-                    [
-                        matrix(&input, positions, true)?,
-                        matrix(&to, positions, false)?,
-                        matrix(&weights, inputs, false)?,
-                    ],
-                    [inputs, outputs, positions, 1],
-                )
-            })
-            .collect(),
-        (_, true) => Ok(vec![gemm(
-            [
-                matrix(&weights, leading, !is_transposed)?,
-                matrix(&input, input.stride, false)?,
-                matrix(&to, to.stride, false)?,
-            ],
-            [outputs, batch, inputs, 1],
-        )?]),
-        (_, false) => Ok(vec![gemm(
-            [
-                matrix(&input, positions, false)?,
-                matrix(&weights, leading, is_transposed)?,
-                matrix(&to, positions, false)?,
-            ],
-            [positions, outputs, inputs, batch],
-        )?]),
-    }
+    let (matrices, sizes) = match kind {
+        ProductKind::Gradient => {
+            ([samples(input, false)?, samples(to, true)?, matrix(weights, inputs, false)?], [inputs, outputs, batch])
+        }
+        ProductKind::Linear => {
+            ([matrix(weights, inputs, true)?, samples(input, false)?, samples(to, false)?], [outputs, batch, inputs])
+        }
+        ProductKind::Transposed => {
+            ([matrix(weights, outputs, false)?, samples(input, false)?, samples(to, false)?], [outputs, batch, inputs])
+        }
+    };
+    let [m, n, k] = sizes.map(narrow);
+    Ok(Gemm { matrices, sizes: [m?, n?, k?], accumulates: kind == ProductKind::Gradient, allows_tf32 })
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::ops::Range;
 
-use super::gpu::Graph;
+use super::graphs::Graph;
 use super::library::{Combine, Controls};
 use super::program::Workspace;
 use super::{Command, Gpu, Nccl, Program, Rows};
@@ -24,6 +24,7 @@ impl Backend for Gpu {
 
     /// Samples lie along a launch's y axis.
     const BATCH: usize = 65535;
+    const IS_ASYNCHRONOUS: bool = true;
 
     fn name(&self) -> String {
         self.driver().name().into()
@@ -121,7 +122,11 @@ impl Backend for Gpu {
     }
 
     fn run(&self, program: &Program, pass: Pass, batches: &mut [Call<Gpu>], shared: Shared<Gpu>) -> Result<()> {
-        batches.iter().try_for_each(|batch| self.submit(program.commands(self, pass, batch, &shared)?))
+        batches.iter().try_for_each(|batch| self.submit_as_graph(program.commands(pass, batch, &shared)?))
+    }
+
+    fn stretches(&self, program: &Program) -> Vec<Vec<Range<usize>>> {
+        program.summed()
     }
 
     fn clear(&self, rows: &mut Rows) -> Result<()> {
@@ -143,7 +148,7 @@ impl Backend for Gpu {
         let to = to.part(offset, part.len())?;
         let from = from.part(part.start, part.len())?;
         let mask = controls.map(|controls| &controls.active);
-        self.submit([self.add_parts(&to, (weight, &from), 1, mask, true)?])
+        self.submit([self.addition(&to, (weight, &from), mask)?])
     }
 
     fn sum_of_squares(&self, rows: &Rows) -> Result<f64> {
@@ -154,18 +159,30 @@ impl Backend for Gpu {
         self.submit([self.elementwise::<R>(&segments, &arrays)?])
     }
 
-    fn sum_over_ranks(&self, link: &mut Option<Nccl>, rows: &mut Rows, ranks: &dyn Collective) -> Result<()> {
+    fn start_sum(
+        &self,
+        link: &mut Option<Nccl>,
+        rows: &mut Rows,
+        part: Range<usize>,
+        ranks: &dyn Collective,
+    ) -> Result<()> {
+        let rows = rows.part(part.start, part.len())?;
         if link.is_none() {
             let join = || Nccl::join(self, ranks.own(), ranks.count(), |id| ranks.broadcast(id));
             ranks.watching(&mut || join().map(|nccl| *link = nccl))?;
         }
         if let Some(nccl) = link {
-            return ranks.watching(&mut || nccl.sum(rows));
+            // NCCL connects the ranks within its first sums.
+            return ranks.watching(&mut || nccl.start_sum(&rows));
         }
         // The emulator has no NCCL.
         let mut values = rows.download()?;
         ranks.sum(&mut values);
         rows.upload([&values[..]])
+    }
+
+    fn finish_sums(&self, link: &mut Option<Nccl>, ranks: &dyn Collective) -> Result<()> {
+        link.iter_mut().try_for_each(|nccl| ranks.watching(&mut || nccl.finish()))
     }
 
     fn controls(&self, policy: Policy, samples: usize, len: usize) -> Result<Controls> {
@@ -176,8 +193,8 @@ impl Backend for Gpu {
         controls.rows.upload(values.chunks(1))
     }
 
-    fn read_controls(&self, controls: &Controls) -> Result<Vec<Control>> {
-        controls.rows.download()
+    fn record_controls(&self, controls: &Controls, log: &mut Rows, slot: usize) -> Result<()> {
+        self.submit([controls.record(self, log, slot)?])
     }
 
     fn combine(&self, to: &mut Rows, Stage { from, terms, time }: Stage<Gpu>, controls: &Controls) -> Result<()> {

@@ -1,16 +1,20 @@
 use itertools::Itertools;
 
 use super::driver::Launch;
+use super::schedule::Schedule;
 use super::*;
 use crate::backend::device::Processor;
 use crate::backend::{Device, Sums};
+use crate::graph::Input;
 use crate::graph::plan::Plan;
 use crate::testing::{domain, emulated};
-use crate::{Adjoint, Runtime, Spec};
+use crate::{Adjoint, Part, Runtime, Spec};
 
 fn launch_plan(plan: &Plan, sums: Sums) -> Vec<String> {
-    let each = plan.kernels.iter().map(|kernel| (kernel, launches(plan, kernel, sums).unwrap().steps));
-    each.flat_map(|(kernel, steps)| steps.into_iter().map(|step| format!("{}: {step}", kernel.name))).collect()
+    let launches = Schedule::new(plan, sums, Precision::Fp32).unwrap().launches;
+    let names =
+        |launch: &schedule::Launch| launch.kernels().iter().map(|&kernel| &plan.kernels[kernel].name).join(", ");
+    launches.iter().map(|launch| format!("{}: {launch}", names(launch))).collect()
 }
 
 #[test]
@@ -37,12 +41,23 @@ fn the_papers_launch_plans() {
     insta::assert_snapshot!("discovery", stages.join("\n"));
 }
 
+#[test]
+fn the_papers_model_trains_in_under_600_launches_beside_its_solver() {
+    let networks = Spec::shipped("disco").unwrap().in_training().networks(&domain(&[128, 128], 2, "w")).unwrap();
+    let launches = networks.into_parts().into_iter().skip(1).map(|(part, network)| {
+        let gradients = network.all_gradients((part == Part::Head).then_some(Input::Token), 0);
+        launch_plan(&network.lower(Some(gradients)).unwrap().plan, Sums::OfTheBatch).len()
+    });
+    let launches: usize = launches.sum();
+    assert!(launches < 560, "{launches}");
+}
+
 /// Runs a body in two blocks of 64 threads, each with a value of `to`.
 fn run(body: &str) -> crate::Result<Vec<f32>> {
     let (gpu, mut source) = (emulated(), "#define THREADS 64\n".to_owned());
     Cuda::include(&mut source, "device.cuh");
     source += &format!(
-        "KERNEL run(const Rows to) {{\n__shared__ float all[THREADS]; float &result = to.first[BLOCK * THREADS + THREAD]; {body} }}\n"
+        "KERNEL run(const Rows to) {{\n__shared__ float all[THREADS]; float &result = to.first[blockIdx.x * THREADS + THREAD]; {body} }}\n"
     );
     let to = gpu.rows(1, 128)?;
     gpu.submit([Command::Launch(Launch::new(gpu.load(&source, "run", 64)?, 2, 1).rows([Some(&to)]))])?;
@@ -52,7 +67,7 @@ fn run(body: &str) -> crate::Result<Vec<f32>> {
 #[test]
 fn the_emulator_shows_faults_that_a_gpu_might_hide() {
     let reversed = |barrier| {
-        run(&format!("all[THREAD] = 1 + THREAD + BLOCK * THREADS; {barrier} result = all[63 - THREAD];")).unwrap()
+        run(&format!("all[THREAD] = 1 + THREAD + blockIdx.x * THREADS; {barrier} result = all[63 - THREAD];")).unwrap()
     };
     let want = (0..128).map(|thread| (1 + (thread ^ 63)) as f32).collect_vec();
     assert!(reversed("__syncthreads();") == want && reversed("__shfl_xor_sync(~0, 0, 1);") != want);
@@ -80,7 +95,7 @@ fn a_solve_that_is_repeated_finds_its_graphs_again() {
     let operator = Runtime::new(Device(Processor::Cuda(gpu.clone()))).operator(&spec, &domain(&[8], 1, "p")).unwrap();
     let graphs = [0.5, 0.1, 2.0].map(|theta| {
         operator.step_gradients(&[theta], &[1.0; 16], &[1.0; 16], Adjoint::Discrete).unwrap();
-        gpu.graphs.lock().unwrap().len()
+        gpu.graphs.0.lock().unwrap().len()
     });
     // The first step's length, an attempt, and a step's repetition and its pull-back.
     assert_eq!(graphs, [4; 3]);

@@ -6,6 +6,7 @@ mod graphs;
 mod least_squares;
 mod phi;
 mod tangents;
+mod tiles;
 mod transforms;
 
 use luminal::prelude::Compiler;
@@ -25,7 +26,7 @@ use crate::{Domain, Result, Spec};
 #[derive(Clone, Copy, Debug)]
 enum Target {
     Cpu(Isa),
-    /// With `true`, as a hypernetwork runs: through cuBLAS, and with one gradient for the batch.
+    /// With `true`, as a hypernetwork runs: with one gradient for the batch.
     Cuda(bool),
 }
 

@@ -2,8 +2,10 @@
 //!
 //! It has the trajectories that `discoc simulate` would write, and far beyond those, as many more as training asks for.
 
+use std::collections::HashMap;
 use std::path::Path;
 use std::sync::{Arc, Mutex, PoisonError};
+use std::thread::ThreadId;
 
 use itertools::{Itertools, iproduct, izip};
 use rayon::prelude::*;
@@ -24,8 +26,8 @@ pub struct Simulator {
     /// The examples that training takes for each trajectory that it draws.
     pub reuse: u64,
     stored: Vec<Frames>,
-    /// The last of the others, which is read several times in a row.
-    latest: Mutex<Option<(usize, Frames)>>,
+    /// Each thread's last of the others, which it reads several times in a row.
+    latest: Mutex<HashMap<ThreadId, (usize, Frames)>>,
 }
 
 impl Simulator {
@@ -89,11 +91,14 @@ impl Simulator {
         if let Some(frames) = self.stored.get(trajectory) {
             return Ok(frames.clone());
         }
-        let mut latest = self.latest.lock().unwrap_or_else(PoisonError::into_inner);
-        match &*latest {
-            Some((index, frames)) if *index == trajectory => Ok(frames.clone()),
-            _ => Ok(latest.insert((trajectory, self.simulation.trajectory(trajectory)?.into())).1.clone()),
+        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let reader = std::thread::current().id();
+        if let Some((_, frames)) = latest().get(&reader).filter(|(index, _)| *index == trajectory) {
+            return Ok(frames.clone());
         }
+        let frames: Frames = self.simulation.trajectory(trajectory)?.into();
+        latest().insert(reader, (trajectory, frames.clone()));
+        Ok(frames)
     }
 
     /// A part of the array `[trajectory, frame, channel, grid..]`, row-major. It takes all cells along the last axis in a row.

@@ -9,9 +9,9 @@ namespace @KERNEL@_own {
 @BODY@
 static int launch_with(float *const *tensors, float *scratch, float *ticket) {
     Launch launch = {};
-    for (int i = 0; i < ARGUMENTS; i++) launch.tensor[i].first = tensors[i];
-    launch.scratch.first = scratch, launch.ticket.first = ticket;
-    const cudaLaunchConfig_t config = {dim3(@BLOCKS@), dim3(THREADS)};
+    for (int i = 0; i < kernel0::arguments; i++) launch.rows[i].first = tensors[i];
+    launch.rows[kernel0::arguments].first = scratch, launch.tickets.first = ticket;
+    const cudaLaunchConfig_t config = {dim3(kernel0::blocks), dim3(THREADS)};
     return cudaLaunchKernelEx(&config, run, launch) != cudaSuccess;
 }
 

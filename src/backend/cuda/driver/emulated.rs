@@ -3,9 +3,13 @@
 use std::collections::HashMap;
 use std::ffi::{CStr, c_char};
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicU32, Ordering};
 
 use libloading::Library;
 use ndarray::{ArrayView2, ArrayViewMut2, ShapeBuilder};
+use rand::SeedableRng;
+use rand::rngs::ChaCha8Rng;
+use rand::seq::SliceRandom;
 use rayon::prelude::*;
 
 use super::{Address, Command, Driver, Gemm, Launch, Matrix};
@@ -14,7 +18,7 @@ use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
 use crate::{Error, Result};
 
-/// A misaligned wide load, or an index beyond a shared array, stops the process as it would stop a GPU's kernel.
+/// A misaligned wide load, or an index beyond an array, stops the process as it would stop a GPU's kernel.
 const FLAGS: [&str; 8] = [
     "-std=c++17",
     "-O1",
@@ -28,7 +32,8 @@ const FLAGS: [&str; 8] = [
 pub const NAME: &str = "emulated CUDA";
 const MEMORY_BYTES: usize = 16 << 30;
 
-type RunBlock = unsafe extern "C" fn(entry: usize, parameters: *const u64, launch: &[u32; 5]) -> *const c_char;
+/// `block` is the `Block` of `host.h`.
+type RunBlock = unsafe extern "C" fn(entry: usize, parameters: *const u64, block: &[u32; 7]) -> *const c_char;
 
 #[derive(Clone, Copy, bytemuck::Zeroable)]
 #[repr(C, align(16))]
@@ -37,6 +42,8 @@ struct Quad([f32; 4]);
 pub struct Emulated {
     toolchain: Toolchain,
     run_block: RunBlock,
+    /// That of the next launch.
+    seed: AtomicU32,
     memory: Mutex<HashMap<Address, Vec<Quad>>>,
 }
 
@@ -57,17 +64,24 @@ impl Emulated {
         Cuda::include(&mut source, "emulator.cpp");
         // SAFETY: emulator.cpp defines it with this type.
         let run_block = *unsafe { load(&toolchain, &source)?.get::<RunBlock>("run_block") }.map_err(unloadable)?;
-        Ok(Emulated { toolchain, run_block, memory: Mutex::default() })
+        let seed = std::env::var("DISCOC_EMULATOR_SEED").map_or(Ok(0), |text| text.parse::<u32>());
+        let seed = seed.map_err(|_| Error::Invalid("DISCOC_EMULATOR_SEED must be a whole number".into()))?;
+        Ok(Emulated { toolchain, run_block, seed: seed.into(), memory: Mutex::default() })
     }
 
     fn memory(&self) -> std::sync::MutexGuard<'_, HashMap<Address, Vec<Quad>>> {
         self.memory.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
     }
 
+    /// Blocks and their threads take their turns in a new order each time.
     unsafe fn launch(&self, Launch { function, grid: [blocks, samples], words, .. }: &Launch) -> Result<()> {
-        (0..blocks * samples).into_par_iter().try_for_each(|block| {
+        let seed = self.seed.fetch_add(1, Ordering::Relaxed);
+        let mut order: Vec<usize> = (0..blocks * samples).collect();
+        order.shuffle(&mut ChaCha8Rng::seed_from_u64(seed.into()));
+        order.into_par_iter().try_for_each(|block| {
             let launch =
-                [8 * words.len(), function.threads, block % blocks, block / blocks, *blocks].map(|value| value as u32);
+                [8 * words.len(), function.threads, block % blocks, block / blocks, *blocks, *samples, seed as usize]
+                    .map(|value| value as u32);
             // SAFETY: the caller vouches for the addresses among the words, and a fault is a string constant.
             unsafe {
                 let fault = (self.run_block)(function.handle, words.as_ptr(), &launch);
@@ -82,29 +96,27 @@ impl Emulated {
 }
 
 /// A stand-in for cuBLAS, which refuses what cuBLAS would, and any matrix that passes the end of its rows.
-unsafe fn multiply(Gemm { matrices: [a, b, c], sizes, accumulates }: &Gemm) -> Result<()> {
-    let [m, n, k, batch] = sizes.map(|size| size as usize);
-    let place = |matrix: &Matrix, shape: (usize, usize), product: usize| {
-        let (leading, start) = (matrix.leading as usize, product * matrix.stride as usize);
+unsafe fn multiply(Gemm { matrices: [a, b, c], sizes, accumulates, .. }: &Gemm) -> Result<()> {
+    let [m, n, k] = sizes.map(|size| size as usize);
+    let place = |matrix: &Matrix, shape: (usize, usize)| {
+        let leading = matrix.leading as usize;
         let ((height, width), steps) =
             if matrix.is_transposed { ((shape.1, shape.0), (leading, 1)) } else { (shape, (1, leading)) };
-        if leading < height || start + (width - 1) * leading + height > matrix.rows.extent() {
+        if leading < height || (width - 1) * leading + height > matrix.rows.extent() {
             return Err(Error::Device("cuBLAS was given a matrix that does not fit its memory".into()));
         }
-        Ok((shape.strides(steps), (matrix.rows.address() as *mut f32).wrapping_add(start)))
+        Ok((shape.strides(steps), matrix.rows.address() as *mut f32))
     };
-    for product in 0..batch {
-        let (a, b, c) = (place(a, (m, k), product)?, place(b, (k, n), product)?, place(c, (m, n), product)?);
-        // SAFETY: each lies within its rows, and a plan never lets a kernel's result overlap what it reads.
-        let (a, b, mut c) = unsafe {
-            (
-                ArrayView2::from_shape_ptr(a.0, a.1),
-                ArrayView2::from_shape_ptr(b.0, b.1),
-                ArrayViewMut2::from_shape_ptr(c.0, c.1),
-            )
-        };
-        ndarray::linalg::general_mat_mul(1.0, &a, &b, f32::from(*accumulates), &mut c);
-    }
+    let (a, b, c) = (place(a, (m, k))?, place(b, (k, n))?, place(c, (m, n))?);
+    // SAFETY: each lies within its rows, and a plan never lets a kernel's result overlap what it reads.
+    let (a, b, mut c) = unsafe {
+        (
+            ArrayView2::from_shape_ptr(a.0, a.1),
+            ArrayView2::from_shape_ptr(b.0, b.1),
+            ArrayViewMut2::from_shape_ptr(c.0, c.1),
+        )
+    };
+    ndarray::linalg::general_mat_mul(1.0, &a, &b, f32::from(*accumulates), &mut c);
     Ok(())
 }
 
@@ -112,6 +124,10 @@ unsafe fn multiply(Gemm { matrices: [a, b, c], sizes, accumulates }: &Gemm) -> R
 impl Driver for Emulated {
     fn name(&self) -> &str {
         NAME
+    }
+
+    fn has_tensor_cores(&self) -> bool {
+        true
     }
 
     /// New memory is NaN, so that reading what was never written shows.

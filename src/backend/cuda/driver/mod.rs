@@ -1,12 +1,15 @@
 //! The little that is asked of a device. All its work goes through one queue, in order.
-//! This is CUDA's kernel boundary: with `nvrtc.rs`, `gpu.rs` and `runtime.rs`, all its `unsafe` is here.
+//! This is CUDA's kernel boundary: with `nvrtc.rs`, `gpu.rs`, `graphs.rs`, `rows.rs` and `runtime.rs`, all its `unsafe` is here.
 
+mod blas;
 pub mod emulated;
+pub mod installed;
 pub mod nccl;
 pub mod real;
+mod uploads;
 
 use super::Rows;
-use crate::Result;
+use crate::{Error, Result};
 
 pub type Address = u64;
 
@@ -57,27 +60,27 @@ impl Launch {
     }
 
     /// The CUDA C++ Programming Guide's limits on a grid and on parameters, for every compute capability.
-    pub(super) fn is_allowed(&self) -> bool {
+    fn is_allowed(&self) -> bool {
         (1..=i32::MAX as usize).contains(&self.grid[0])
             && (1..=65535).contains(&self.grid[1])
             && self.words.len() <= 512
     }
 }
 
-/// A column-major matrix for each product of a batch, `stride` apart.
+/// It is column-major.
 pub struct Matrix {
     pub(super) rows: Rows,
     pub(super) leading: i32,
-    pub(super) stride: i64,
     pub(super) is_transposed: bool,
 }
 
-/// The arguments of `cublasSgemmStridedBatched`: `c = a b`, or `c += a b`.
+/// The arguments of `cublasSgemm`: `c = a b`, or `c += a b`.
 pub struct Gemm {
     pub(super) matrices: [Matrix; 3],
-    /// m, n, k, and the products in the batch.
-    pub(super) sizes: [i32; 4],
+    /// m, n and k.
+    pub(super) sizes: [i32; 3],
     pub(super) accumulates: bool,
+    pub(super) allows_tf32: bool,
 }
 
 pub enum Command {
@@ -88,14 +91,28 @@ pub enum Command {
 }
 
 impl Command {
-    /// Commands with the same words do the same. None for a product: cuBLAS may allocate, so it is kept out of graphs.
-    pub(super) fn words(&self) -> Option<Vec<u64>> {
+    /// Commands with the same words do the same.
+    pub(super) fn words(&self) -> Vec<u64> {
         match self {
             Command::Launch(Launch { function, grid, words, .. }) => {
-                Some([&[function.handle, grid[0], grid[1]].map(|word| word as u64)[..], words].concat())
+                [&[function.handle, grid[0], grid[1]].map(|word| word as u64)[..], words].concat()
             }
-            Command::Zero(rows) => Some(vec![0, rows.address(), rows.extent() as u64]),
-            Command::Gemm(_) => None,
+            Command::Zero(rows) => vec![0, rows.address(), rows.extent() as u64],
+            Command::Gemm(Gemm { matrices, sizes, accumulates, allows_tf32 }) => {
+                let each =
+                    matrices.iter().flat_map(|own| [own.rows.address(), own.leading as u64, own.is_transposed.into()]);
+                let kind = [1, u64::from(*accumulates), u64::from(*allows_tf32)];
+                kind.into_iter().chain(sizes.map(|size| size as u64)).chain(each).collect()
+            }
+        }
+    }
+
+    pub(super) fn check(&self) -> Result<()> {
+        match self {
+            Command::Launch(launch) if !launch.is_allowed() => {
+                Err(Error::Limit("a launch is past CUDA's limits, such as a batch of 65,535".into()))
+            }
+            _ => Ok(()),
         }
     }
 }
@@ -104,9 +121,12 @@ impl Command {
 /// Each `unsafe` method needs every address that it reaches to lie in a live allocation of this driver.
 pub trait Driver: Send + Sync {
     fn name(&self) -> &str;
+    /// Whether it has those of TF32 and bfloat16.
+    fn has_tensor_cores(&self) -> bool;
     /// None if the device has no room. Allocations are aligned to 16 bytes.
     fn allocate(&self, bytes: usize) -> Result<Option<Address>>;
     unsafe fn free(&self, address: Address);
+    /// It takes a copy of the bytes, which later work on the queue finds there.
     unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()>;
     /// Waits for the queue.
     unsafe fn download(&self, from: Address, bytes: &mut [u8]) -> Result<()>;
@@ -114,6 +134,10 @@ pub trait Driver: Send + Sync {
     unsafe fn copy(&self, to: Address, from: Address, bytes: usize) -> Result<()>;
     /// Whatever is put on the live stream `waiting` from now on follows all that is on `other` now.
     unsafe fn make_wait(&self, waiting: usize, other: usize) -> Result<()>;
+    /// Starts cuBLAS. That allocates, so it must come before any capture, and best before any batch.
+    fn expect_products(&self) -> Result<()> {
+        Ok(())
+    }
     fn load(&self, source: &str, entry: &str) -> Result<usize>;
     unsafe fn submit(&self, command: &Command) -> Result<()>;
     /// Records commands as a CUDA graph, if the device has those. One thread at a time may do so.

@@ -1,26 +1,27 @@
 //! Sums over the GPUs of several processes, through NCCL. Its library is loaded when it is first needed.
 
 use std::ffi::{CStr, c_char, c_int, c_void};
-use std::path::Path;
 
 use cudarc::nccl::sys::{cudaStream_t, ncclComm_t, ncclDataType_t, ncclRedOp_t, ncclUniqueId};
 use libloading::Library;
 
+use super::installed;
+use super::real::new_stream;
 use crate::backend::cuda::{Gpu, Rows};
 use crate::{Error, Result};
-
-/// Only development packages have the second name. cudarc never tries the first, and looks by name even if the library
-/// is loaded already, so its functions cannot be used.
-const NAMES: [&str; 2] = ["libnccl.so.2", "libnccl.so"];
 
 /// It lasts as long as the process: to destroy it is to wait for the other ranks, which may have died.
 pub struct Nccl {
     gpu: Gpu,
     functions: Functions,
     communicator: usize,
+    /// Sums go here, so that they overlap the work on the queue.
+    stream: usize,
+    /// What is being summed.
+    held: Vec<Rows>,
 }
 
-/// As `nccl.h` declares them. A result of 0 is success.
+/// As `nccl.h` declares them. A result of 0 is success. cudarc never tries the name `libnccl.so.2`, so its own cannot be used.
 struct Functions {
     get_unique_id: unsafe extern "C" fn(*mut ncclUniqueId) -> c_int,
     comm_init_rank: unsafe extern "C" fn(*mut ncclComm_t, c_int, ncclUniqueId, c_int) -> c_int,
@@ -37,17 +38,8 @@ struct Functions {
 }
 
 impl Functions {
-    /// With an empty `folder`, the system's loader searches.
-    fn load(folder: &Path) -> Result<Functions> {
-        // SAFETY: it is NVIDIA's library, and it is never unloaded.
-        let found = NAMES.iter().find_map(|name| unsafe { Library::new(folder.join(name)) }.ok());
-        let library: &Library = Box::leak(Box::new(found.ok_or_else(|| {
-            Error::Device(
-                "NCCL was not found: install it, or put libnccl.so.2 (as in the Python package nvidia-nccl-cu12 or \
-                 nvidia-nccl-cu13) on LD_LIBRARY_PATH"
-                    .into(),
-            )
-        })?));
+    fn load() -> Result<Functions> {
+        let library: &Library = Box::leak(Box::new(installed::nccl()?));
         let incomplete = |fault| Error::Device(format!("the library that was found is not NCCL 2: {fault:?}"));
         // SAFETY: each field has the type of its function.
         unsafe {
@@ -101,35 +93,28 @@ impl Nccl {
         if gpu.driver().stream()?.is_none() {
             return Ok(None);
         }
-        let functions = Functions::load(Path::new(""))?;
+        let functions = Functions::load()?;
         let communicator = functions.connect(rank, ranks, broadcast)?;
-        Ok(Some(Nccl { gpu: gpu.clone(), functions, communicator }))
+        Ok(Some(Nccl { gpu: gpu.clone(), stream: new_stream()?, functions, communicator, held: vec![] }))
     }
 
-    /// Replaces the first row by its sum over all ranks, and waits for that.
-    pub fn sum(&self, rows: &Rows) -> Result<()> {
-        let stream = self.gpu.driver().stream()?.unwrap_or_default();
-        // SAFETY: the row is alive until the queue has been waited for.
-        unsafe { self.functions.sum(rows.address() as *mut c_void, rows.len(), self.communicator, stream) }?;
-        self.gpu.driver().synchronise()
+    /// Starts to replace the first row by its sum over all ranks, once the work that is now on the queue has ended.
+    pub fn start_sum(&mut self, rows: &Rows) -> Result<()> {
+        let driver = self.gpu.driver();
+        self.held.push(rows.clone());
+        // SAFETY: both streams are live, and the row is held until the queue waits for its sum.
+        unsafe {
+            driver.make_wait(self.stream, driver.stream()?.unwrap_or_default())?;
+            self.functions.sum(rows.address() as *mut c_void, rows.len(), self.communicator, self.stream)
+        }
     }
-}
 
-#[test]
-fn nccl_is_found_under_either_name_and_gets_its_arguments() {
-    let toolchain = crate::backend::toolchain::Toolchain::new("kernel.c", &[]).unwrap();
-    let stand_in = toolchain.library(include_str!("../../../../tests/nvidia/nccl.c")).unwrap();
-    for name in ["libnccl.so.2", "libnccl.so"] {
-        let folder = tempfile::tempdir().unwrap();
-        assert!(Functions::load(folder.path()).err().unwrap().to_string().contains("NCCL was not found"));
-        std::fs::write(folder.path().join(name), &stand_in.bytes).unwrap();
-        let functions = Functions::load(folder.path()).unwrap();
-        let communicator = functions.connect(0, 3, |_| {}).unwrap();
-        let mut values = [1.0f32, 2.0, 4.0];
-        // SAFETY: the stand-in works on the host, and has ended when it returns.
-        unsafe { functions.sum(values.as_mut_ptr().cast(), 2, communicator, 0) }.unwrap();
-        assert_eq!(values, [3.0, 6.0, 4.0]);
-        let without_id = functions.connect(1, 3, |_| {}).unwrap_err();
-        assert!(without_id.to_string().contains("failed to connect the GPUs: invalid argument"));
+    /// Waits for all sums.
+    pub fn finish(&mut self) -> Result<()> {
+        let driver = self.gpu.driver();
+        // SAFETY: both streams are live.
+        unsafe { driver.make_wait(driver.stream()?.unwrap_or_default(), self.stream) }?;
+        self.held.clear();
+        driver.synchronise()
     }
 }

@@ -1,31 +1,34 @@
-//! A GPU, through the driver API and cuBLAS. Their libraries are loaded when they are first needed.
+//! A GPU, through the driver API.
 
 use std::ffi::CString;
 use std::sync::Mutex;
 
-use cudarc::cublas::{result as blas, sys as blas_sys};
 use cudarc::driver::result::{self as cu, DriverError};
-use cudarc::driver::sys::{self, CUdevice_attribute, CUresult};
+use cudarc::driver::sys::{self, CUresult};
 
-use super::{Address, Command, Driver, Gemm};
+use super::blas::Blas;
+use super::installed::{self, Found};
+use super::uploads::Uploads;
+use super::{Address, Command, Driver};
 use crate::backend::cuda::nvrtc::{Nvrtc, Version};
+use crate::backend::pool::locked;
 use crate::base::cache::Cache;
 use crate::{Error, Result};
 
 /// Handles are kept as numbers: the driver's own are safe to use from any thread.
 pub struct Real {
-    name: String,
+    card: Found,
     context: usize,
     stream: usize,
     /// Graphs are captured on a stream of their own, or another thread's work would land in them.
     capturing: usize,
-    architecture: String,
     /// The newest CUDA that the driver knows.
     version: Version,
     nvrtc: Nvrtc,
     cache: Cache,
-    blas: Mutex<Option<usize>>,
-    allows_tf32: bool,
+    /// Each is made when it is first needed.
+    blas: Mutex<Option<Blas>>,
+    uploads: Mutex<Option<Uploads>>,
 }
 
 /// Which of the GPUs that the driver sees.
@@ -35,7 +38,7 @@ pub enum Choice {
     InTurn(usize),
 }
 
-fn failed(doing: &'static str) -> impl Fn(DriverError) -> Error {
+pub(super) fn failed(doing: &'static str) -> impl Fn(DriverError) -> Error {
     move |fault| {
         Error::Device(format!(
             "CUDA failed to {doing}: {}",
@@ -44,85 +47,60 @@ fn failed(doing: &'static str) -> impl Fn(DriverError) -> Error {
     }
 }
 
-/// A driver loads the cubins of any NVRTC up to its own major release, even of a later minor one. That is not so for PTX.
-fn version_that_suits(nvrtc: &Nvrtc) -> Result<Version> {
-    let mut number = 0;
-    // SAFETY: it writes one int.
-    unsafe { sys::cuDriverGetVersion(&mut number) }.result().map_err(failed("tell its version"))?;
-    let version = Version { major: number / 1000, minor: number % 1000 / 10 };
-    if version.major >= nvrtc.version.major {
-        return Ok(version);
+/// The context must be current. The default stream could not be captured, and would wait for all others.
+pub(super) fn new_stream() -> Result<usize> {
+    let stream = cu::stream::create(cu::stream::StreamKind::NonBlocking);
+    stream.map(|stream| stream as usize).map_err(failed("make a stream"))
+}
+
+/// Marks what is on a live stream now. The context must be current.
+pub(super) unsafe fn new_event(stream: usize) -> Result<sys::CUevent> {
+    let event = cu::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map_err(failed("make an event"))?;
+    // SAFETY: the caller vouches for the stream.
+    unsafe { cu::event::record(event, stream as sys::CUstream) }.map(|()| event).map_err(failed("record an event"))
+}
+
+/// See [`Driver::make_wait`]. An event may be destroyed while it is pending: the driver frees it once it has passed.
+pub(super) unsafe fn make_wait(waiting: usize, other: usize) -> Result<()> {
+    // SAFETY: the caller vouches for the streams.
+    unsafe {
+        let event = new_event(other)?;
+        let joined =
+            cu::stream::wait_event(waiting as sys::CUstream, event, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT);
+        joined.and(cu::event::destroy(event)).map_err(failed("join a stream"))
     }
-    Err(Error::Device(format!(
-        "the NVIDIA driver is for CUDA {version}, too old for the kernels of NVRTC {}. Upgrade the driver, or use the \
-         NVRTC and cuBLAS of CUDA {major} (as in the Python packages nvidia-cuda-nvrtc-cu{major} and \
-         nvidia-cublas-cu{major}): put them first on LD_LIBRARY_PATH, with links named libnvrtc.so and libcublas.so",
-        nvrtc.version,
-        major = version.major
-    )))
 }
 
 impl Real {
-    pub fn open(choice: Choice, allows_tf32: bool) -> Result<Real> {
-        // SAFETY: it only tries to load NVIDIA's library. Without this check, cudarc panics where that is missing.
-        if !unsafe { sys::is_culib_present() } {
-            return Err(Error::Device(
-                "there is no NVIDIA driver: libcuda was not found. Install one, or use --device cpu".into(),
-            ));
-        }
-        let count = match cu::init().and_then(|()| cu::device::get_count()) {
-            Err(DriverError(CUresult::CUDA_ERROR_NO_DEVICE)) => 0,
-            count => count.map_err(failed("start"))? as usize,
-        };
+    pub fn open(choice: Choice) -> Result<Real> {
+        let version = installed::driver()?;
+        let mut cards = installed::cards()?;
         let number = match choice {
             Choice::Number(number) => number,
-            Choice::InTurn(place) => place % count.max(1),
+            Choice::InTurn(place) => place % cards.len().max(1),
         };
-        if number >= count {
-            let found = crate::base::text::count(count, "GPU");
+        if number >= cards.len() {
+            let found = crate::base::text::count(cards.len(), "GPU");
             return Err(Error::Device(format!(
                 "there is no GPU {number}: the driver sees {found}, numbered from 0 (see CUDA_VISIBLE_DEVICES)"
             )));
         }
-        let nvrtc = Nvrtc::find()?;
-        let version = version_that_suits(&nvrtc)?;
-        let cache = Cache::open()?;
-        let open = || {
-            let device = cu::device::get(number as i32)?;
-            // SAFETY: the device is the driver's own, and its context stays retained until the process ends.
-            let (context, major, minor) = unsafe {
-                let context = cu::primary_ctx::retain(device)?;
-                cu::ctx::set_current(context)?;
-                let major = cu::device::get_attribute(
-                    device,
-                    CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR,
-                )?;
-                (
-                    context,
-                    major,
-                    cu::device::get_attribute(
-                        device,
-                        CUdevice_attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR,
-                    )?,
-                )
-            };
-            // The default stream cannot be captured.
-            let new_stream = || cu::stream::create(cu::stream::StreamKind::NonBlocking).map(|stream| stream as usize);
-            let (name, architecture) = (cu::device::get_name(device)?, format!("sm_{major}{minor}"));
-            Ok(Real {
-                name,
-                context: context as usize,
-                stream: new_stream()?,
-                capturing: new_stream()?,
-                architecture,
-                version,
-                nvrtc,
-                cache,
-                blas: Mutex::default(),
-                allows_tf32,
-            })
-        };
-        open().map_err(failed("open the GPU"))
+        let card = cards.swap_remove(number);
+        let nvrtc = installed::nvrtc_for(version)?;
+        // SAFETY: the device is the driver's own, and its context stays retained until the process ends.
+        let retained =
+            unsafe { cu::primary_ctx::retain(card.device).and_then(|own| cu::ctx::set_current(own).map(|()| own)) };
+        Ok(Real {
+            context: retained.map_err(failed("open the GPU"))? as usize,
+            stream: new_stream()?,
+            capturing: new_stream()?,
+            cache: Cache::open()?,
+            blas: Mutex::default(),
+            uploads: Mutex::default(),
+            card,
+            version,
+            nvrtc,
+        })
     }
 
     /// The queue, with its context made current: that is a property of each thread.
@@ -132,7 +110,6 @@ impl Real {
         Ok(self.stream as sys::CUstream)
     }
 
-    /// A product goes to the queue, whatever `stream` is.
     unsafe fn enqueue(&self, command: &Command, stream: sys::CUstream) -> Result<()> {
         match command {
             Command::Launch(launch) => {
@@ -143,51 +120,30 @@ impl Real {
                 unsafe { cu::launch_kernel(function, grid, block, 0, stream, &mut parameters) }
                     .map_err(failed("launch a kernel"))
             }
-            Command::Gemm(gemm) => unsafe { self.multiply(gemm) },
+            Command::Gemm(gemm) => self.with_blas(|blas| unsafe { blas.multiply(gemm, stream) }),
             Command::Zero(rows) => unsafe { cu::memset_d8_async(rows.address(), 0, 4 * rows.extent(), stream) }
                 .map_err(failed("clear memory")),
         }
     }
 
-    unsafe fn multiply(&self, Gemm { matrices: [a, b, c], sizes: [m, n, k, batch], accumulates }: &Gemm) -> Result<()> {
-        let failed = |fault: blas::CublasError| Error::Device(format!("cuBLAS failed: {:?}", fault.0));
-        let mut kept = self.blas.lock().unwrap_or_else(|poisoned| poisoned.into_inner());
-        let operation = |is_transposed| {
-            if is_transposed {
-                blas_sys::cublasOperation_t::CUBLAS_OP_T
-            } else {
-                blas_sys::cublasOperation_t::CUBLAS_OP_N
+    /// The context must be current.
+    fn with_blas(&self, work: impl FnOnce(&mut Blas) -> Result<()>) -> Result<()> {
+        match &mut *locked(&self.blas) {
+            Some(blas) => work(blas),
+            none => work(none.insert(Blas::new()?)),
+        }
+    }
+}
+
+impl Drop for Real {
+    fn drop(&mut self) {
+        if self.synchronise().is_ok() {
+            // SAFETY: the context is current, and no work is left that uses any of these.
+            unsafe {
+                locked(&self.blas).take().into_iter().for_each(|blas| blas.release());
+                locked(&self.uploads).take().into_iter().for_each(|uploads| uploads.release());
+                _ = [self.stream, self.capturing].map(|stream| cu::stream::destroy(stream as sys::CUstream));
             }
-        };
-        // SAFETY: the handle is live and locked, alpha and beta are read before the call returns, and the caller vouches for the matrices.
-        unsafe {
-            let handle = match *kept {
-                Some(handle) => handle as blas_sys::cublasHandle_t,
-                None if !blas_sys::is_culib_present() => {
-                    return Err(Error::Device(
-                        "cuBLAS was not found: install the CUDA toolkit, or put libcublas on LD_LIBRARY_PATH".into(),
-                    ));
-                }
-                None => {
-                    let handle = blas::create_handle().map_err(failed)?;
-                    blas::set_stream(handle, self.stream as blas_sys::cudaStream_t).map_err(failed)?;
-                    if self.allows_tf32 {
-                        blas_sys::cublasSetMathMode(handle, blas_sys::cublasMath_t::CUBLAS_TF32_TENSOR_OP_MATH)
-                            .result()
-                            .map_err(failed)?;
-                    }
-                    *kept = Some(handle as usize);
-                    handle
-                }
-            };
-            let ([from_a, from_b, to], beta) =
-                ([a, b, c].map(|matrix| matrix.rows.address() as *mut f32), f32::from(*accumulates));
-            let (turn_a, turn_b) = (operation(a.is_transposed), operation(b.is_transposed));
-            blas::sgemm_strided_batched(
-                handle, turn_a, turn_b, *m, *n, *k, &1.0, from_a, a.leading, a.stride, from_b, b.leading, b.stride,
-                &beta, to, c.leading, c.stride, *batch,
-            )
-            .map_err(failed)
         }
     }
 }
@@ -195,7 +151,11 @@ impl Real {
 // SAFETY, for each block below: the context is current, handles are the driver's own, and the caller vouches for addresses.
 impl Driver for Real {
     fn name(&self) -> &str {
-        &self.name
+        &self.card.name
+    }
+
+    fn has_tensor_cores(&self) -> bool {
+        self.card.capability >= 80
     }
 
     fn allocate(&self, bytes: usize) -> Result<Option<Address>> {
@@ -210,9 +170,12 @@ impl Driver for Real {
         _ = self.synchronise().map(|()| unsafe { cu::free_sync(address) });
     }
 
-    /// From memory that is not page-locked, the call returns only once the bytes have been staged.
     unsafe fn upload(&self, to: Address, bytes: &[u8]) -> Result<()> {
-        unsafe { cu::memcpy_htod_async(to, bytes, self.enter()?) }.map_err(failed("copy to the GPU"))
+        self.enter()?;
+        match &mut *locked(&self.uploads) {
+            Some(uploads) => unsafe { uploads.send(to, bytes, self.stream) },
+            none => unsafe { none.insert(Uploads::new()?).send(to, bytes, self.stream) },
+        }
     }
 
     unsafe fn download(&self, from: Address, bytes: &mut [u8]) -> Result<()> {
@@ -225,22 +188,18 @@ impl Driver for Real {
         unsafe { sys::cuMemcpyAsync(to, from, bytes, self.enter()?) }.result().map_err(failed("copy a tensor"))
     }
 
-    /// An event may be destroyed while it is pending: the driver frees it once it has passed.
     unsafe fn make_wait(&self, waiting: usize, other: usize) -> Result<()> {
-        self.enter()?;
-        let failed = failed("join a stream");
-        let event = cu::event::create(sys::CUevent_flags::CU_EVENT_DISABLE_TIMING).map_err(&failed)?;
-        let flags = sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT;
-        unsafe {
-            let joined = cu::event::record(event, other as sys::CUstream)
-                .and_then(|()| cu::stream::wait_event(waiting as sys::CUstream, event, flags));
-            joined.and(cu::event::destroy(event)).map_err(&failed)
-        }
+        self.enter().and_then(|_| unsafe { make_wait(waiting, other) })
+    }
+
+    fn expect_products(&self) -> Result<()> {
+        self.enter().and_then(|_| self.with_blas(|_| Ok(())))
     }
 
     fn load(&self, source: &str, entry: &str) -> Result<usize> {
-        let build = |_: &_| Ok(self.nvrtc.compile(source, &self.architecture)?.cubin);
-        let cubin = self.cache.entry(&[&self.nvrtc.version.to_string(), &self.architecture, source], "cubin", build)?;
+        let architecture = format!("sm_{}", self.card.capability);
+        let build = |_: &_| Ok(self.nvrtc.compile(source, &architecture)?.cubin);
+        let cubin = self.cache.entry(&[&self.nvrtc.version.to_string(), &architecture, source], "cubin", build)?;
         self.enter()?;
         let entry = CString::new(entry).unwrap_or_default();
         let function = unsafe {

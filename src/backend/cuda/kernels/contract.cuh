@@ -1,12 +1,12 @@
-/* A product of two tensors, as in einsum. Each thread has one value of the result. */
+/* A product of two tensors, as in einsum, that tiles do not suit. Each thread has one value of the result. */
 
 /* An index that the result has is fixed by the value's place. The others are summed over. */
 #define FOR_INDEX(i, axis)                                                                                  \
-    for (idx i##_ = 0, i = strides[2][axis] ? place / (strides[2][axis] + !strides[2][axis]) % sizes[axis] : 0; \
+    _Pragma("unroll 4") for (idx i##_ = 0, i = strides[2][axis] ? place / (strides[2][axis] + !strides[2][axis]) % sizes[axis] : 0; \
          i##_ < (strides[2][axis] ? 1 : sizes[axis]); i##_++, i++)
 #define AT(of) (i * strides[of][0] + j * strides[of][1] + k * strides[of][2] + l * strides[of][3] + m * strides[of][4])
 
-INLINE float compute(Args a, idx c, idx t, idx p) {
+INLINE float compute(Args a, idx c, idx t, idx p, Lanes<float>) {
     constexpr idx sizes[5] = {SIZES}, strides[3][5] = {{LEFT_STRIDES}, {RIGHT_STRIDES}, {RESULT_STRIDES}};
     const idx place = (c * FRAMES + t) * CELLS + p;
     float sum = 0;

@@ -1,19 +1,15 @@
-/* Convolutions of every kind, their transposes, and linear layers whose weights are a sample's own.
+/* Convolutions of every kind, and their transposes, that do not run as a matrix product.
  *
  * A block has a box of cells and TILE_CHANNELS channels. It stages CHUNK input channels of each of its groups at a time,
  * with their weights. Each team of CELL_THREADS threads has THREAD_CHANNELS of the channels, and each thread THREAD_CELLS cells. */
 
 #include "box.cuh"
+#include "taps.cuh"
 #include "tally.cuh"
 
 #define TEAMS (TILE_CHANNELS / THREAD_CHANNELS)
 #define CHANNEL_TILES (CHANNELS / TILE_CHANNELS)
 #define TILE_GROUPS DIV_CEIL(TILE_CHANNELS, GROUP_OUTPUTS)
-
-INLINE float weight(Args a, idx out, idx in, idx tap) {
-    const idx pair = TRANSPOSED ? (out / GROUP_OUTPUTS * GROUP_INPUTS + in) * GROUP_OUTPUTS + out % GROUP_OUTPUTS : out * GROUP_INPUTS + in;
-    return a.tensor[WEIGHTS][pair * TAPS + tap];
-}
 
 /* Neighbouring threads read neighbouring weights. */
 INLINE void stage_weights(Args a, float *to, idx first, idx first_input) {
@@ -24,26 +20,10 @@ INLINE void stage_weights(Args a, float *to, idx first, idx first_input) {
     }
 }
 
-/* The tap that joins result cell o to cell w of its window, or -1. Only a strided transpose has gaps. */
-INLINE idx axis_tap(idx o, idx w, idx kernel, idx up, idx offset, idx dilation) {
-    if (!PHASED) return TRANSPOSED ? kernel - 1 - w : w;
-    const idx distance = o % up + offset - w * up;
-    return distance < 0 || distance % dilation || distance / dilation >= kernel ? -1 : distance / dilation;
-}
-#define AXIS_TAP(A, a) axis_tap(o.a, w.a, KERNEL_##A, UP_##A, TAP_OFFSET_##A, TAP_DILATION_##A)
-
-INLINE idx tap_of(Cell o, Cell w) {
-    const idx z = AXIS_TAP(Z, z), y = AXIS_TAP(Y, y), x = AXIS_TAP(X, x);
-    return (z | y | x) < 0 ? -1 : (z * KERNEL_Y + y) * KERNEL_X + x;
-}
-
-KERNEL run(const Launch launch) {
-    if (!takes_part(launch.mask)) return;
-    const Args a = args_of(launch);
-    __shared__ __align__(16) float staged[STAGES ? TILE_GROUPS * CHUNK * STAGED_CELLS : 1];
-    __shared__ __align__(16) float weights[STAGES ? CHUNK * TAPS * WEIGHT_PITCH : 1];
-    const idx first = BLOCK % CHANNEL_TILES * TILE_CHANNELS, box = BLOCK / CHANNEL_TILES % BOXES, t = BLOCK / CHANNEL_TILES / BOXES;
-    /* Threads that only fill up a warp repeat another's work, and store nothing. */
+INLINE void run(Args a) {
+    float *staged = a.shared, *weights = staged + DIV_CEIL(TILE_GROUPS * CHUNK * STAGED_CELLS, 4) * 4;
+    const idx first = a.block % CHANNEL_TILES * TILE_CHANNELS, box = a.block / CHANNEL_TILES % BOXES, t = a.block / CHANNEL_TILES / BOXES;
+    /* Threads that only fill up the block repeat another's work, and store nothing. */
     const idx own = MIN(THREAD / CELL_THREADS, TEAMS - 1) * THREAD_CHANNELS, group = TILE_GROUPS > 1 ? own / GROUP_OUTPUTS : 0;
     const idx first_input = first / GROUP_OUTPUTS * GROUP_INPUTS;
     idx cells[THREAD_CELLS], starts[THREAD_CELLS];
@@ -79,5 +59,5 @@ KERNEL run(const Launch launch) {
         if (THREAD >= TEAMS * CELL_THREADS || i >= TILE_CELLS || p < 0) continue;
         UNROLLED for (int c = 0; c < THREAD_CHANNELS; c++) output(a, first + own + c, t, p, ONE, sums[j][c]);
     }
-    tally(a, first, t, box);
+    tally(a, first, t, 1, box);
 }

@@ -10,7 +10,6 @@
 #define DIV_CEIL(a, b) (((a) + (b) - 1) / (b))
 
 #define THREAD ((int)threadIdx.x)
-#define BLOCK ((int)blockIdx.x)
 #define LANE (THREAD % 32)
 #define WARP (THREAD / 32)
 #define WARPS (THREADS / 32)
@@ -47,13 +46,13 @@ INLINE double block_sum(double value) {
     return total;
 }
 
-/* True in whichever of a sample's blocks ends last, which then sees what all the others wrote. It adds up their
+/* True in whichever of a sample's `blocks` ends last, which then sees what all the others wrote. It adds up their
  * parts in a fixed order, so a sum needs neither a second launch nor atomic additions. `ticket` returns to 0. */
-INLINE bool is_last_block(float *ticket) {
+INLINE bool is_last_block(float *ticket, unsigned blocks) {
     __shared__ bool is_last;
     __threadfence();
     __syncthreads();
-    if (THREAD == 0) is_last = atomicInc((unsigned *)ticket, gridDim.x - 1) == gridDim.x - 1;
+    if (THREAD == 0) is_last = atomicInc((unsigned *)ticket, blocks - 1) == blocks - 1;
     __syncthreads();
     if (is_last) __threadfence();
     return is_last;
@@ -66,8 +65,11 @@ struct Quad {
     __device__ Quad(float x) : lane{x, x, x, x} {}
 };
 template <class vec> struct Lanes {};
+template <bool is_wide> struct Run { typedef float vec; };
+template <> struct Run<true> { typedef Quad vec; };
 #define ONE Lanes<float>()
 #define FOUR Lanes<Quad>()
+#define FOUR_IF(is_wide) Lanes<typename Run<(is_wide) != 0>::vec>()
 
 #define EACH_LANE(value)                                       \
     Quad result;                                               \

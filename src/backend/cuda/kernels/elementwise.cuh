@@ -1,10 +1,10 @@
 /* Arithmetic alone, or on a matrix product that cuBLAS has left in the scratch. */
 
-INLINE float compute(Args a, idx c, idx t, idx p) {
+template <class vec> INLINE vec compute(Args a, idx c, idx t, idx p, Lanes<vec> n) {
 #ifdef PRODUCT_AT
-    return a.scratch[PRODUCT_AT + (wide)(c * FRAMES + t) * CELLS + p];
+    return load(a.scratch + PRODUCT_AT + (wide)(c * FRAMES + t) * CELLS + p, n);
 #else
-    return 0;
+    return splat(0);
 #endif
 }
 #include "map.cuh"

@@ -43,18 +43,30 @@ INLINE int on_face(idx p, unsigned step, unsigned length) {
 INLINE float marked(int bits, Lanes<float>) { return bits & 1; }
 INLINE Quad marked(int bits, Lanes<Quad>) { EACH_LANE(bits >> i & 1); }
 
-struct Launch {
-    Rows tensor[ARGUMENTS], scratch, ticket, mask;
+/* What a block knows of its kernel and its sample. Several kernels may share a launch, so `block` counts within the kernel. */
+template <int count> struct Arguments {
+    float *tensor[count], *scratch, *ticket, *shared;
+    /* From one sample's scratch to the next's. */
+    wide scratch_stride;
+    idx block;
 };
 
-/* One sample's addresses. */
-struct Args {
-    float *tensor[ARGUMENTS], *scratch, *ticket;
-};
+/* The kernels that share a launch share one array too. The emulator puts each one's floats before a page that it may not touch. */
+#ifndef SHARED_PART
+#define SHARED_PART(all, floats) all
+#endif
 
-INLINE Args args_of(const Launch &launch) {
-    Args a;
-    UNROLLED for (int i = 0; i < ARGUMENTS; i++) a.tensor[i] = own(launch.tensor[i]);
-    a.scratch = own(launch.scratch), a.ticket = own(launch.ticket);
-    return a;
-}
+/* Runs `kernel` in the blocks from `first_block` on, for `copies` sets of tensors, each of which ends with its scratch. */
+#define SERVE(kernel, first_block, first_row, first_ticket, copies)                              \
+    if (blockIdx.x < first_block + copies * kernel::blocks) {                                    \
+        const idx block = blockIdx.x - first_block, copy = copies > 1 ? block / kernel::blocks : 0; \
+        const idx row = first_row + copy * (kernel::arguments + 1);                              \
+        kernel::Args a;                                                                          \
+        UNROLLED for (int i = 0; i < kernel::arguments; i++) a.tensor[i] = own(launch.rows[row + i]); \
+        a.scratch = own(launch.rows[row + kernel::arguments]);                                   \
+        a.scratch_stride = launch.rows[row + kernel::arguments].stride;                          \
+        a.ticket = own(launch.tickets) + first_ticket + copy;                                    \
+        a.shared = SHARED_PART(shared, kernel::shared_floats);                                   \
+        a.block = block - copy * kernel::blocks;                                                 \
+        return kernel::run(a);                                                                   \
+    }

@@ -13,7 +13,7 @@ INLINE idx stand_in(idx candidate, idx cell, idx length, idx before, int padding
     for (idx candidate = 0, found; candidate <= IN_##axis - OUT_##axis; candidate++)     \
         if ((found = stand_in(candidate, cell, OUT_##axis, BEFORE_##axis, PADDING_##axis)) >= 0)
 
-INLINE float compute(Args a, idx c, idx t, idx p) {
+INLINE float compute(Args a, idx c, idx t, idx p, Lanes<float>) {
     float sum = 0;
     FOR_STAND_INS(z, Z, p / (OUT_Y * OUT_X))
         FOR_STAND_INS(y, Y, p / OUT_X % OUT_Y)

@@ -51,20 +51,17 @@ INLINE Position position(idx line, idx j, idx count) {
     return {line / (INNER * OUTER * FRAMES), line / (INNER * OUTER) % FRAMES, (line / INNER % OUTER * count + j) * INNER + line % INNER};
 }
 
-KERNEL run(const Launch launch) {
-    if (!takes_part(launch.mask)) return;
-    const Args a = args_of(launch);
+INLINE void run(Args a) {
 #ifdef LINES_AT
-    Complex *lines = (Complex *)(a.scratch + LINES_AT) + (wide)BLOCK * TILE * PITCH;
+    Complex *lines = (Complex *)(a.scratch + LINES_AT) + (wide)a.block * TILE * PITCH;
 #else
-    __shared__ Complex kept[TILE * PITCH];
-    Complex *lines = kept;
+    Complex *lines = (Complex *)a.shared;
 #endif
     FOR_VALUES(line, j, LENGTH) {
         const idx to = FOLDS_INPUT && j < INPUTS ? folded(j, INPUTS) : j;
         Complex z = complex_of(0, 0);
-        if (j < INPUTS && BLOCK * TILE + line < LINES) {
-            const Position at = position(BLOCK * TILE + line, j, INPUTS);
+        if (j < INPUTS && a.block * TILE + line < LINES) {
+            const Position at = position(a.block * TILE + line, j, INPUTS);
             z = complex_of(input(a, at.c, at.t, at.p, ONE), IN_PARTS > 1 ? input(a, FIELDS + at.c, at.t, at.p, ONE) : 0);
             if (FOLDS_INPUT && IS_ODD && j % 2) z.re = -z.re;
             if (SWAPS) z = swapped(z);
@@ -80,14 +77,14 @@ KERNEL run(const Launch launch) {
     fft(lines += LENGTH);
 #endif
     FOR_VALUES(line, k, OUTPUTS) {
-        if (BLOCK * TILE + line >= LINES) continue;
+        if (a.block * TILE + line >= LINES) continue;
         const idx from = FOLDS_OUTPUT ? folded(k, OUTPUTS) : k;
         Complex z = lines[line * PITCH + places[from]];
 #ifdef AFTER
         z = times(IS_FILTERED ? swapped(z) : z, root(after, from));
 #endif
         if (SWAPS) z = swapped(z);
-        const Position at = position(BLOCK * TILE + line, k, OUTPUTS);
+        const Position at = position(a.block * TILE + line, k, OUTPUTS);
         output(a, at.c, at.t, at.p, ONE, FOLDS_OUTPUT && IS_ODD && k % 2 ? -z.re : z.re);
         if (OUT_PARTS > 1) output(a, FIELDS + at.c, at.t, at.p, ONE, z.im);
     }

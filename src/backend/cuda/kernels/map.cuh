@@ -1,4 +1,4 @@
-/* Stores an expression of compute(a, c, t, p), which the including kernel defines, and gathers statistics. */
+/* Stores an expression of compute(a, c, t, p, n), which the including kernel defines, and gathers statistics. */
 
 #define BOXES DIV_CEIL(CELLS, TILE_CELLS)
 #define CHANNEL_TILES DIV_CEIL(CHANNELS, TILE_CHANNELS)
@@ -6,13 +6,13 @@
 INLINE idx tile_cell(idx box, idx i) { return i < CELLS - box * TILE_CELLS ? box * TILE_CELLS + i : -1; }
 #include "tally.cuh"
 
-KERNEL run(const Launch launch) {
-    if (!takes_part(launch.mask)) return;
-    const Args a = args_of(launch);
-    const idx box = BLOCK % BOXES, t = BLOCK / BOXES % FRAMES, first = BLOCK / BOXES / FRAMES * TILE_CHANNELS;
-    for (idx i = THREAD; i < MIN(TILE_CHANNELS, CHANNELS - first) * TILE_CELLS; i += THREADS) {
-        const idx c = first + i / TILE_CELLS, p = tile_cell(box, i % TILE_CELLS);
-        if (p >= 0) output(a, c, t, p, ONE, compute(a, c, t, p));
+INLINE void run(Args a) {
+    const idx box = a.block % BOXES, t = a.block / BOXES % FRAMES, first = a.block / BOXES / FRAMES * TILE_CHANNELS;
+    constexpr idx lanes = WIDE ? 4 : 1;
+    ROLLED for (idx round = 0; round < DIV_CEIL(TILE_CHANNELS * TILE_CELLS, THREADS * lanes); round++) {
+        const idx i = (round * THREADS + THREAD) * lanes, c = first + i / TILE_CELLS, p = tile_cell(box, i % TILE_CELLS);
+        if (i >= TILE_CHANNELS * TILE_CELLS || c >= CHANNELS || p < 0) continue;
+        output(a, c, t, p, FOUR_IF(WIDE), compute(a, c, t, p, FOUR_IF(WIDE)));
     }
-    tally(a, first, t, box);
+    tally(a, first, t, 1, box);
 }

@@ -1,11 +1,9 @@
 /* A block solves one group's system by Cholesky's method, as L D L^T in doubles. It reads the lower triangle.
  * The right-hand side rides along as one more row, which is the forward substitution. */
 
-KERNEL run(const Launch launch) {
-    if (!takes_part(launch.mask)) return;
-    const Args a = args_of(launch);
-    const float *matrix = a.tensor[MATRICES] + BLOCK * UNKNOWNS * UNKNOWNS, *right = a.tensor[RIGHT] + BLOCK * UNKNOWNS;
-    double(*lower)[UNKNOWNS] = (double(*)[UNKNOWNS])(a.scratch + FACTORS_AT) + (wide)BLOCK * (UNKNOWNS + 2);
+INLINE void run(Args a) {
+    const float *matrix = a.tensor[MATRICES] + a.block * UNKNOWNS * UNKNOWNS, *right = a.tensor[RIGHT] + a.block * UNKNOWNS;
+    double(*lower)[UNKNOWNS] = (double(*)[UNKNOWNS])(a.scratch + FACTORS_AT) + (wide)a.block * (UNKNOWNS + 2);
     double *x = lower[UNKNOWNS], *column = lower[UNKNOWNS + 1];
     for (idx i = THREAD; i < UNKNOWNS * UNKNOWNS; i += THREADS) lower[i / UNKNOWNS][i % UNKNOWNS] = matrix[i];
     for (idx i = THREAD; i < UNKNOWNS; i += THREADS) x[i] = right[i];
@@ -25,5 +23,5 @@ KERNEL run(const Launch launch) {
         for (idx j = THREAD; j < k; j += THREADS) x[j] -= lower[k][j] * x[k];
         __syncthreads();
     }
-    for (idx k = THREAD; k < UNKNOWNS; k += THREADS) output(a, BLOCK * UNKNOWNS + k, 0, 0, ONE, (float)x[k]);
+    for (idx k = THREAD; k < UNKNOWNS; k += THREADS) output(a, a.block * UNKNOWNS + k, 0, 0, ONE, (float)x[k]);
 }

@@ -1,7 +1,8 @@
-/* Writes out an expression, for cuBLAS to read. */
+/* Writes out an expression, for a matrix product that would evaluate it many times over, or for cuBLAS. */
 
-KERNEL run(const Launch launch) {
-    const Args a = args_of(launch);
-    const unsigned i = blockIdx.x * THREADS + threadIdx.x;
-    if (i < IN_VALUES) a.scratch[(wide)STAGED_AT + i] = input(a, i / IN_CELLS / IN_FRAMES, i / IN_CELLS % IN_FRAMES, i % IN_CELLS, ONE);
+INLINE void run(Args a) {
+    for (unsigned i = (a.block * THREADS + THREAD) * (WIDE ? 4 : 1); i < IN_VALUES; i += BLOCKS * THREADS * (WIDE ? 4u : 1u)) {
+        const auto value = input(a, i / IN_CELLS / IN_FRAMES, i / IN_CELLS % IN_FRAMES, i % IN_CELLS, FOUR_IF(WIDE));
+        store(a.scratch + STAGED_AT + i, value, FOUR_IF(WIDE));
+    }
 }

@@ -5,7 +5,7 @@
  * The including kernel defines BOXES and tile_cell(box, i), which is -1 outside the frame. */
 
 #if TALLIES == 0
-INLINE void tally(Args a, idx first, idx t, idx box) {}
+INLINE void tally(Args a, idx first, idx first_frame, idx frames, idx box) {}
 #else
 
 #define ALL_UNITS DIV_CEIL(CHANNELS, UNIT)
@@ -51,14 +51,16 @@ INLINE void finish(Args a, Statistic s) {
 }
 
 /* Every thread of the block must call it. */
-INLINE void tally(Args a, idx first, idx t, idx box) {
+INLINE void tally(Args a, idx first, idx first_frame, idx frames, idx box) {
     constexpr bool needs_squares[] = {NEEDS_SQUARES};
     constexpr Statistic statistics[] = {STATISTICS};
     __syncthreads();
-    for (idx c = first + WARP * UNIT; c < MIN(first + TILE_CHANNELS, CHANNELS); c += WARPS * UNIT) {
+    for (idx i = WARP; i < DIV_CEIL(TILE_CHANNELS, UNIT) * frames; i += WARPS) {
+        const idx c = first + i / frames * UNIT, t = first_frame + i % frames;
+        if (c >= CHANNELS || t >= FRAMES) continue;
         UNROLLED for (int which = 0; which < TALLIES; which++) tally_unit(a, which, needs_squares[which], c, t, box);
     }
-    if (!is_last_block(a.ticket)) return;
+    if (!is_last_block(a.ticket, BLOCKS)) return;
     UNROLLED for (int s = 0; s < (int)(sizeof statistics / sizeof *statistics); s++) finish(a, statistics[s]);
 }
 #endif

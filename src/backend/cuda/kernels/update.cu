@@ -20,13 +20,13 @@ KERNEL update(const Update p) {
     wide first = 0, end = p.count;
     while (end - first > 1) {
         const wide middle = (first + end) / 2;
-        if (segments[middle].first_block <= BLOCK) first = middle;
+        if (segments[middle].first_block <= blockIdx.x) first = middle;
         else end = middle;
     }
     const Segment *segment = segments + first;
     float numbers[NUMBERS + 1], values[ARRAYS];
     UNROLLED for (int i = 0; i < NUMBERS; i++) numbers[i] = segment->numbers[i];
-    const wide start = (BLOCK - segment->first_block) * PIECE;
+    const wide start = (blockIdx.x - segment->first_block) * PIECE;
     for (wide i = start + THREAD; i < MIN(start + PIECE, segment->length); i += THREADS) {
         values[0] = segment->values[i];
         UNROLLED for (int array = 1; array < ARRAYS; array++) values[array] = p.arrays[array - 1].first[segment->offset + i];

@@ -50,7 +50,7 @@ struct Judge {
 KERNEL judge(const Judge p) {
     Control &control = *(Control *)own(p.control);
     if (!control.is_active) {
-        if (BLOCK == 0 && THREAD == 0) control.is_accepted = 0;
+        if (blockIdx.x == 0 && THREAD == 0) control.is_accepted = 0;
         return;
     }
     const double h = scale_of(&control, p.phase);
@@ -64,29 +64,35 @@ KERNEL judge(const Judge p) {
     volatile double *partials = (double *)own(p.partials);
     for (int which = 0; which < 2; which++) {
         const double total = block_sum(sums[which]);
-        if (THREAD == 0) partials[2 * BLOCK + which] = total;
+        if (THREAD == 0) partials[2 * blockIdx.x + which] = total;
     }
-    if (!is_last_block(own(p.ticket))) return;
+    if (!is_last_block(own(p.ticket), gridDim.x)) return;
     for (int which = 0; which < 2; which++) sums[which] = sqrt(block_sum(THREAD < (int)gridDim.x ? partials[2 * THREAD + which] : 0) / p.length);
     if (THREAD == 0) decide(&control, &p.policy, p.phase, Norms{sums[0], sums[1]});
 }
 
-/* Adds up, in a fixed order, the parts that each of `samples` samples has left of a sum. */
-struct Parts {
+/* Adds the rows of `samples` samples, in order, to one. */
+struct Add {
     Rows to, from, mask;
     double weight;
-    wide length, parts, samples, accumulates;
+    wide length, samples;
 };
 
-KERNEL add_parts(const Parts p) {
+KERNEL add(const Add p) {
     const wide i = (wide)blockIdx.x * THREADS + THREAD;
     if (!takes_part(p.mask) || i >= p.length) return;
     float sum = 0;
-    for (wide sample = 0; sample < p.samples; sample++) {
-        const float *from = own(p.from) + sample * p.from.stride + i;
-        for (wide part = 0; part < p.parts; part++) sum += from[part * p.length];
-    }
-    own(p.to)[i] = (p.accumulates ? own(p.to)[i] : 0) + (float)p.weight * sum;
+    for (wide sample = 0; sample < p.samples; sample++) sum += own(p.from)[sample * p.from.stride + i];
+    own(p.to)[i] += (float)p.weight * sum;
+}
+
+/* Keeps each control's bits, which arithmetic on them as floats would not. */
+struct Record {
+    Rows to, control;
+};
+
+KERNEL record(const Record p) {
+    if (THREAD < (int)(sizeof(Control) / 4)) ((unsigned *)own(p.to))[THREAD] = ((const unsigned *)own(p.control))[THREAD];
 }
 
 /* Each block leaves a double: its part of the sum of squares. */
@@ -99,5 +105,5 @@ KERNEL squares(const Squares p) {
     double sum = 0;
     for (wide i = (wide)blockIdx.x * THREADS + THREAD; i < p.length; i += (wide)gridDim.x * THREADS) sum += (double)p.values.first[i] * p.values.first[i];
     sum = block_sum(sum);
-    if (THREAD == 0) ((double *)p.parts.first)[BLOCK] = sum;
+    if (THREAD == 0) ((double *)p.parts.first)[blockIdx.x] = sum;
 }
