@@ -68,7 +68,7 @@ fn a_general_model_takes_the_held_sides_that_it_was_trained_with_at_any_values()
         project
             .run(&format!("predict general {data} --names new --boundary fixed={value}:wall --out next.h5"))
             .success();
-        read_field(&project.path("next.h5"), "new")
+        read_field(&project.path("next.h5"), "new").into_raw_vec_and_offset().0
     });
     assert!(hot[0] > cold[0] + 0.5 && hot[15] == cold[15], "{hot:?} {cold:?}");
     let other = failure(project.run(&format!("predict general {data} --boundary wall:fixed=0 --out no.h5")));
