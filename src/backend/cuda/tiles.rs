@@ -2,13 +2,15 @@
 
 use itertools::Itertools;
 
-use super::Precision;
 use super::emit::{MULTIPROCESSORS, Size, Source, USUAL_BATCH};
+use super::{Precision, THREADS};
 
 /// Rows, columns, and words of depth in a step. Small tiles take deep steps, so that a block seldom waits for memory.
 const SHAPES: [[usize; 3]; 8] =
     [[128, 64, 16], [64, 64, 16], [32, 64, 32], [64, 32, 32], [32, 32, 64], [16, 64, 32], [64, 16, 32], [16, 16, 128]];
 const MOST_SPLITS: usize = 64;
+/// Of a thread in a step. Each holds an address in registers.
+const MOST_LOADS: usize = 12;
 /// Rough figures for the choice, in a multiprocessor's cycles.
 const LOAD_CYCLES: f64 = 400.0;
 const LAUNCH_CYCLES: f64 = 2000.0;
@@ -67,14 +69,17 @@ impl Tiles {
 
     /// Defines what `tiles.cuh` needs.
     pub fn define(&self, source: &mut Source, left: Factor, right: Factor) -> Size {
-        source.sizes(&[("TILE_ROWS", self.rows), ("TILE_COLUMNS", self.columns), ("TILE_DEPTH", self.words)]);
+        let is_crowded =
+            !left.is_wide && !right.is_wide && (self.rows + self.columns) * self.words > MOST_LOADS * THREADS;
+        let words = if is_crowded { self.words / 2 } else { self.words };
+        source.sizes(&[("TILE_ROWS", self.rows), ("TILE_COLUMNS", self.columns), ("TILE_DEPTH", words)]);
         source.sizes(&[("SPLIT_DEPTH", self.split_depth)]);
         source.define("PRECISION", self.precision.to_string().to_uppercase());
         let mut panels = 0;
         for (name, factor, lines) in [("LEFT", left, self.rows), ("RIGHT", right, self.columns)] {
             source.define(&format!("{name}_ALONG_DEPTH"), u8::from(factor.along_depth));
             source.define(&format!("{name}_WIDE"), u8::from(factor.is_wide));
-            panels += if factor.along_depth { lines * (self.words + 4) } else { self.words * (lines + 8) };
+            panels += if factor.along_depth { lines * (words + 4) } else { words * (lines + 8) };
         }
         Size { shared: panels.max(self.rows * (self.columns + 4)), ..Size::new(self.blocks) }
     }
