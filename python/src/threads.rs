@@ -5,7 +5,7 @@ use std::ops::ControlFlow;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc::{RecvTimeoutError, Sender, channel};
 use std::sync::{Arc, Mutex, PoisonError};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use discoc::{DeviceName, Event, Runtime};
 use pyo3::prelude::*;
@@ -17,6 +17,9 @@ use crate::errors::{Error, InvalidError, guarded};
 const STACK_BYTES: usize = 16 << 20;
 /// Between two looks for Ctrl-C.
 const PATIENCE: Duration = Duration::from_millis(50);
+
+/// How long a caller watches for a short job's end before it sleeps.
+const AWAKE: Duration = Duration::from_micros(50);
 
 /// With 0, a thread for each core.
 fn new_pool(threads: usize) -> PyResult<ThreadPool> {
@@ -33,7 +36,24 @@ pub fn briefly<T: Send>(py: Python, threads: usize, job: impl FnOnce() -> discoc
     let pool = pools.get(&key).cloned().map_or_else(|| new_pool(threads).map(Arc::new), Ok)?;
     pools.insert(key, pool.clone());
     drop(pools);
-    py.detach(|| guarded(|| pool.install(job)))
+    py.detach(|| guarded(|| on_pool(&pool, job)))
+}
+
+/// As `ThreadPool::install`, but the caller stays awake at first: waking it would take longer than a small job does.
+fn on_pool<T: Send>(pool: &ThreadPool, job: impl FnOnce() -> T + Send) -> T {
+    let mut result = None;
+    let is_done = AtomicBool::new(false);
+    pool.in_place_scope(|scope| {
+        scope.spawn(|_| {
+            result = Some(job());
+            is_done.store(true, Ordering::Relaxed);
+        });
+        let began = Instant::now();
+        while !is_done.load(Ordering::Relaxed) && began.elapsed() < AWAKE {
+            std::thread::yield_now();
+        }
+    });
+    result.expect("the scope has waited for the job")
 }
 
 /// A `Run` of `_run.py`.
