@@ -2,7 +2,9 @@ DISCOC := target/release/discoc
 # Such as `make build FEATURES=mpi`.
 FEATURES :=
 # The acceptance checks and their cases, if they are beside the checkout.
-CASES := ../shared
+CHECKS := ../shared
+KIT_CASES := accept.py checks cases/operators cases/models cases/files/pdebench/2D_CFD_Rand_M0.1_* data/diffreact_128.h5
+KIT := dist/gpu-kit
 
 # What the pretrained model sees: random equations of each rank, number of fields and kind of boundary.
 FAMILIES := 1 2 3 1-walls 2-walls 3-walls
@@ -36,11 +38,13 @@ wheel:
 # For a machine with a GPU and PyTorch, but no Rust or HDF5. It takes cmake 3.26 or later.
 gpu-kit:
 	cargo build --release --locked --features static
-	rm -rf dist/gpu-kit && mkdir -p dist/gpu-kit/cases
-	cp -r $(DISCOC) benches/gpu.py benches/compare.py benches/peer dist/gpu-kit
-	strip dist/gpu-kit/discoc
-	if [ -d $(CASES)/cases ]; then cp -r $(CASES)/accept.py $(CASES)/checks dist/gpu-kit && cp -r $(CASES)/cases/operators $(CASES)/cases/models dist/gpu-kit/cases; fi
-	tar -C dist --exclude __pycache__ -czf dist/gpu-kit.tar.gz gpu-kit
+	rm -rf $(KIT) && mkdir -p $(KIT)/operators
+	cp -r $(DISCOC) benches/gpu.py benches/compare.py benches/peer $(KIT)
+	cp operators/disco.disco $(KIT)/operators
+	strip $(KIT)/discoc
+	if [ -f $(CHECKS)/accept.py ]; then (cd $(CHECKS) && tar c $(KIT_CASES)) | tar x -C $(KIT) && chmod -R u+w $(KIT); fi
+	tar -C $(dir $(KIT)) --exclude __pycache__ -czf $(KIT).tar.gz gpu-kit
+	rm -r $(KIT)
 
 test: test-binaries .venv/installed
 	cargo test --locked --workspace --features "$(FEATURES)"

@@ -34,7 +34,7 @@ DOMAINS = [((256,), ("periodic",)), ((32, 48), ("periodic", "wall")), ((8, 8, 16
 LIMITS = {"du": 1e-5, "next": 5e-5, "du_grad_theta": 2e-5, "du_grad_u": 2e-5, "next_grad_theta": 1e-3}
 SMALL_MODEL = [word for value in "dim=48 blocks=1 heads=2 hidden=16 depth=2 patch=4 context=4".split() for word in ("--set", value)]
 # For a machine that only emulates a GPU.
-SMALL_WORKLOADS = [("16², batch 2", "--grid 16x16 --fields 2 --boundary wall --batch 2", "eval,vjp")]
+SMALL_WORKLOADS = [("32², batch 2", "--grid 32x32 --fields 2 --boundary wall --batch 2", "eval,vjp")]
 
 
 class Unfinished(Exception):
@@ -68,7 +68,8 @@ def operator_checks(run: list[object], folder: Path, deadline: float) -> Iterato
         options = ["--set", "depth=2", "--boundary", ",".join(boundary), "--out", folder / "out"]
         output([*run, "apply", "disco", folder / "in", *options], deadline)
         theta, u, cotangent = (given[name].double().requires_grad_() for name in ("theta", "u", "cotangent"))
-        want = {"du": net(net.split(theta), u), "next": disco.advance_exactly(net, theta, u)}
+        # So many steps are within 1e-7 of twice as many.
+        want = {"du": net(net.split(theta), u), "next": disco.advance_exactly(net, theta, u, steps=16)}
         for name in list(want):
             want[f"{name}_grad_theta"], want[f"{name}_grad_u"] = torch.autograd.grad(want[name], (theta, u), cotangent)
         got = load_file(folder / "out")
@@ -104,7 +105,8 @@ def all_checks(args: argparse.Namespace, deadline: float) -> Iterator[tuple[str,
     def accepted(check: str) -> str:
         if not (HERE / "accept.py").exists() or not importlib.util.find_spec("h5py"):
             raise Unfinished("not run: it needs the kit's cases, and h5py")
-        return output([sys.executable, "-B", HERE / "accept.py", check, "--discoc", args.discoc, "--", *run[1:]], deadline).splitlines()[-1]
+        words = [sys.executable, "-B", HERE / "accept.py", check, "--project", HERE, "--discoc", args.discoc, "--", *run[1:]]
+        return output(words, deadline).splitlines()[-1]
 
     def sanitized(tool: str) -> str:
         if not shutil.which("compute-sanitizer"):
@@ -166,6 +168,8 @@ def main() -> None:
     parser.add_argument("--out", type=Path, default=os.devnull, help="a file for a copy of what is printed")
     args = parser.parse_args()
     args.discoc = args.discoc.resolve()
+    # The checks' tensors are small, and other checks have the other cores.
+    torch.set_num_threads(1)
     # PyTorch's own environment has NVIDIA's libraries, and discoc looks for them there.
     os.environ.setdefault("VIRTUAL_ENV", sys.prefix)
     began, seconds = time.monotonic(), 60 * args.minutes
