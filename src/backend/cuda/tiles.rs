@@ -69,8 +69,8 @@ impl Tiles {
 
     /// Defines what `tiles.cuh` needs.
     pub fn define(&self, source: &mut Source, left: Factor, right: Factor) -> Size {
-        let is_crowded =
-            !left.is_wide && !right.is_wide && (self.rows + self.columns) * self.words > MOST_LOADS * THREADS;
+        let loads = (self.rows + self.columns) * self.words * self.precision.values_in_a_word() / THREADS;
+        let is_crowded = !left.is_wide && !right.is_wide && loads > MOST_LOADS && self.words > 16;
         let words = if is_crowded { self.words / 2 } else { self.words };
         source.sizes(&[("TILE_ROWS", self.rows), ("TILE_COLUMNS", self.columns), ("TILE_DEPTH", words)]);
         source.sizes(&[("SPLIT_DEPTH", self.split_depth)]);
