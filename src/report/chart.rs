@@ -15,6 +15,8 @@ const FRAME: [f64; 4] = [66.0, 30.0, 506.0, 290.0];
 /// A longer line is thinned to the means of its runs of points.
 const MAX_POINTS: usize = 400;
 const LETTER: f64 = 6.6;
+/// In the widest of the usual fonts.
+const DIGIT: f64 = 7.7;
 
 pub struct Axis {
     pub title: String,
@@ -78,13 +80,22 @@ fn tenths(value: f64) -> f64 {
     (10.0 * value).round() / 10.0
 }
 
+fn label_width(label: &str) -> f64 {
+    DIGIT * label.len() as f64
+}
+
+/// The middle of a label along x, which moves in from its tick if it would leave the picture.
+fn label_middle(tick: f64, label: &str) -> f64 {
+    tenths(tick.min(WIDTH - label_width(label) / 2.0))
+}
+
 impl Chart {
     pub fn new(title: impl Into<String>, x: Axis, y: Axis) -> Chart {
         Chart { title: title.into(), axes: [x, y], lines: vec![], marks: vec![], keys: vec![], bar: None, span: vec![] }
     }
 
     pub fn figure(&self, name: impl Into<String>) -> Result<Figure> {
-        let [left, top, right, bottom] = FRAME;
+        let [margin, top, right, bottom] = FRAME;
         let lines = self.lines.iter().map(|line| thinned(&line.points)).collect_vec();
         let points = lines.iter().flatten().chain(self.marks.iter().map(|mark| &mark.at));
         let bars = self.marks.iter().flat_map(|mark| [mark.at[1] - mark.spread, mark.at[1] + mark.spread]);
@@ -94,6 +105,14 @@ impl Chart {
             Scale::over(points.map(|at| at[0]), self.axes[0].is_log, 0.04),
             Scale::over(heights, self.axes[1].is_log, 0.06),
         ];
+        let ticks = |axis: usize| match &self.axes[axis].ticks[..] {
+            [] => scales[axis].ticks(6 - axis),
+            given => given.iter().map(|&value| (value, value.to_string())).collect(),
+        };
+        // Values that lie close together have long labels.
+        let widest = |axis: usize| ticks(axis).iter().map(|(_, label)| label_width(label)).fold(0.0, f64::max);
+        let left = margin.max((22.0 + widest(1)).round());
+        let labelled = ((widest(0) + DIGIT) * ticks(0).len() as f64 / (right - left)).ceil().max(1.0) as usize;
         let place = |[x, y]: [f64; 2]| {
             // A line leaves through the top on its way to infinity.
             let shares = [scales[0].share(x), if y == f64::INFINITY { 9.0 } else { scales[1].share(y) }];
@@ -104,17 +123,15 @@ impl Chart {
                 ]
             })
         };
-        let ticks = |axis: usize| match &self.axes[axis].ticks[..] {
-            [] => scales[axis].ticks(6 - axis),
-            given => given.iter().map(|&value| (value, value.to_string())).collect(),
-        };
         let (legend, end) = self.legend(bottom + 58.0)?;
         let content = html! {
-            text x=(left) y="18" font-size="13" font-weight="bold" { (shortened(&self.title, 60)) }
-            @for (value, label) in ticks(0) {
+            text x=(margin) y="18" font-size="13" font-weight="bold" { (shortened(&self.title, 60)) }
+            @for (index, (value, label)) in ticks(0).into_iter().enumerate() {
                 @let x = tenths(left + scales[0].share(value) * (right - left));
                 line x1=(x) x2=(x) y1=(top) y2=(bottom) stroke="#ececec" {}
-                text x=(x) y=(bottom + 16.0) text-anchor="middle" { (label) }
+                @if index % labelled == 0 || !self.axes[0].ticks.is_empty() {
+                    text x=(label_middle(x, &label)) y=(bottom + 16.0) text-anchor="middle" { (label) }
+                }
             }
             @for (value, label) in ticks(1) {
                 @let y = tenths(bottom - scales[1].share(value) * (bottom - top));
@@ -186,4 +203,21 @@ impl Chart {
 fn thinned(points: &[[f64; 2]]) -> Vec<[f64; 2]> {
     let mean = |run: &[[f64; 2]]| [0, 1].map(|axis| run.iter().map(|at| at[axis]).sum::<f64>() / run.len() as f64);
     points.chunks(points.len().div_ceil(MAX_POINTS).max(1)).map(mean).collect()
+}
+
+#[test]
+fn long_labels_stay_in_the_picture() {
+    let attribute = |text: &str| text.split('"').nth(1).unwrap().parse::<f64>().unwrap();
+    for step in 1..200 {
+        let ends = [0.02671, 0.02671 + 1e-3 * 0.93f64.powi(step)];
+        let mut chart = Chart::new("", Axis::log(""), Axis::log(""));
+        chart.lines.push(Line::reference("", ends.map(|end| [end, end])));
+        let picture = chart.figure("").unwrap().svg.into_string();
+        let texts = picture.split("<text x=").skip(1).map(|text| text.split_once("</").unwrap().0);
+        for (tag, label) in texts.map(|text| text.split_once('>').unwrap()) {
+            let share = if tag.contains("middle") { 0.5 } else { f64::from(tag.contains("end")) };
+            let start = attribute(tag) - share * label_width(label);
+            assert!(start >= 0.0 && start + label_width(label) <= WIDTH + 0.1, "{label} at {start}");
+        }
+    }
 }
