@@ -49,7 +49,7 @@ pub use api::{
     EvalOptions, Evaluated, Event, ExportOptions, Floats, Gradients, Model, Operator, PredictOptions, Predicted,
     Report, Runtime, SimulateOptions, SweepOptions, TrainOptions, Trained, Work,
 };
-pub use backend::cuda::Precision;
+pub use backend::Precision;
 pub use backend::cuda::estimate::Card;
 pub use backend::{Device, DeviceName};
 pub use base::diagnostic::Diagnostics;

@@ -118,9 +118,36 @@ fn kernels_are_cached_and_a_damaged_entry_is_rebuilt() {
             .assert()
     };
     assert_eq!([json(compile().success())["built"].take(), json(compile().success())["built"].take()], [2, 0]);
-    let entry = std::fs::read_dir(project.path("cache")).unwrap().next().unwrap().unwrap().path();
-    std::fs::write(&entry, &std::fs::read(&entry).unwrap()[..5000]).unwrap();
-    assert_eq!(json(compile().success())["built"], 1);
+    // One library has both kernels, and each has a note that leads to it.
+    for (extension, built) in [("note", 1), (std::env::consts::DLL_EXTENSION, 2)] {
+        let entries = std::fs::read_dir(project.path("cache")).unwrap().map(|entry| entry.unwrap().path());
+        for entry in entries.filter(|path| path.extension().is_some_and(|own| own == extension)).take(built) {
+            let bytes = std::fs::read(&entry).unwrap();
+            std::fs::write(&entry, &bytes[..bytes.len() - 3]).unwrap();
+        }
+        let [first, again] = [(); 2].map(|()| json(compile().success())["built"].take());
+        assert_eq!([first, again], [built, 0]);
+    }
+}
+
+#[test]
+fn a_kernels_bits_do_not_depend_on_which_others_share_its_library() {
+    let project = Project::new();
+    project.write(
+        "stiff.disco",
+        "use std.spectral; operator(u) { weight(1) * gelu(u) * spectral_derivative(u, 0) }
+        symbol(k) { [-k[0] ^ 2, weight(1) * k[0] ^ 3] } solver { method: etdrk4, steps: 2 }",
+    );
+    let u: Vec<f32> = (0..40).map(|cell| (cell as f32).sqrt().sin()).collect();
+    write_tensors(&project, &[("theta", &[1, 2], &[0.7, 0.3]), ("u", &[1, 1, 40], &u)]);
+    let [few, many] = [1, 16].map(|threads| {
+        let words = format!("apply stiff.disco in.safetensors --boundary periodic --threads {threads} --overwrite");
+        let cache = project.path(&format!("cache{threads}"));
+        project.command(&format!("{words} --out out.safetensors")).env("DISCOC_CACHE", &cache).assert().success();
+        (std::fs::read_dir(cache).unwrap().count(), read_tensor(&project, "next"))
+    });
+    assert!(few.0 < many.0);
+    assert_eq!(few.1, many.1);
 }
 
 #[test]

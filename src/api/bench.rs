@@ -10,7 +10,7 @@ use rand_distr::StandardNormal;
 use serde_json::json;
 
 use super::{Report, Runtime};
-use crate::backend::cpu::{Isa, peak_flops};
+use crate::backend::cpu::{Isa, peak_flops, with_folds_joined};
 use crate::backend::{Backend, Ports, Processor, Shared, Sums};
 use crate::base::domain::Domain;
 use crate::base::text::table;
@@ -307,6 +307,6 @@ impl Bench<'_, '_> {
             ms: median_milliseconds(runs.iter().map(|(_, times)| times[index])),
             flops: kernel.flops,
         };
-        Ok(plan.kernels.iter().enumerate().map(time).collect())
+        Ok(with_folds_joined(&plan).kernels.iter().enumerate().map(time).collect())
     }
 }

@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::target::{self, Built};
 use super::{Report, Runtime, launches};
-use crate::backend::cuda::Precision;
+use crate::backend::Precision;
 use crate::backend::cuda::estimate::Card;
 use crate::base::domain::Domain;
 use crate::base::outputs::{MARK, keep_inputs};
@@ -138,7 +138,12 @@ impl Runtime<'_> {
             return Err(Error::Invalid(format!("{} has no {}", spec.name(), chosen.name())));
         };
         let built = match options.target {
-            Target::Cpu => target::for_cpu(chosen, &shown.plan, !options.emit.is_empty() || options.out.is_some())?,
+            Target::Cpu => target::for_cpu(
+                chosen,
+                &shown.plan,
+                options.precision,
+                !options.emit.is_empty() || options.out.is_some(),
+            )?,
             Target::Cuda => launches::for_cuda(chosen, &shown.plan, options, self)?,
         };
         let seconds = start.elapsed().as_secs_f64();

@@ -9,8 +9,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::{Report, Runtime};
+use crate::backend::Precision;
 use crate::backend::cpu::{Cpu, Isa};
-use crate::backend::cuda::{Precision, installed};
+use crate::backend::cuda::installed;
 use crate::backend::{Backend, Device, Pass, Ports, Shared, Sums, compiler_version, on_device};
 use crate::base::domain::{Boundary, Domain};
 use crate::base::text::{metric, table};

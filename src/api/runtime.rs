@@ -1,11 +1,12 @@
 //! What all commands share: a device, and someone to tell.
 
 use std::ops::ControlFlow;
+use std::sync::Mutex;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering};
-use std::sync::{Mutex, PoisonError};
 
 use crate::Error;
 use crate::backend::Device;
+use crate::base::locks::locked;
 use crate::base::outputs::{Guard, Notify};
 
 /// What a [`Runtime`] tells its callback while it works.
@@ -65,7 +66,7 @@ impl<'a> Runtime<'a> {
 
     pub(super) fn tell(&self, event: Event) {
         if let Some(callback) = &self.callback
-            && callback.lock().unwrap_or_else(PoisonError::into_inner)(event).is_break()
+            && locked(callback)(event).is_break()
         {
             self.is_stopping.store(true, Ordering::Relaxed);
         }

@@ -3,6 +3,7 @@
 use serde_json::Value;
 
 use crate::Result;
+use crate::backend::Precision;
 use crate::backend::cpu::{self, Isa, Program};
 use crate::base::text::count;
 use crate::graph::describe::formula;
@@ -24,11 +25,15 @@ pub fn commented(comment: &str, source: &str) -> String {
     format!("// {comment}\n{source}")
 }
 
-pub fn for_cpu(part: Part, plan: &Plan, with_sources: bool) -> Result<Built> {
-    let isa = Isa::chosen()?;
+pub fn for_cpu(part: Part, plan: &Plan, precision: Precision, with_sources: bool) -> Result<Built> {
+    let isa = Isa::chosen()?.with_precision(precision)?;
+    let plan = &*cpu::with_folds_joined(plan);
     let Program { built, distinct, .. } = Program::new(plan, isa)?;
     let source = |(index, kernel)| {
-        (format!("{}_{index:03}.c", part.name()), commented(&formula(plan, kernel), &cpu::emit(plan, kernel, isa).text))
+        (
+            format!("{}_{index:03}.c", part.name()),
+            commented(&formula(plan, kernel), &cpu::emit(plan, kernel, isa).text.to_string()),
+        )
     };
     Ok(Built {
         sources: plan.kernels.iter().enumerate().filter(|_| with_sources).map(source).collect(),

@@ -4,8 +4,9 @@ use std::fmt;
 use std::str::FromStr;
 
 use super::Backend;
+use super::Precision;
 use super::cpu::Cpu;
-use super::cuda::{Choice, Gpu, Precision};
+use super::cuda::{Choice, Gpu};
 use crate::{Error, Result};
 
 const MOST_READERS: usize = 8;
@@ -55,12 +56,12 @@ impl Device {
         Device(Processor::Cuda(Gpu::open(choice)?)).with_precision(precision)
     }
 
-    /// The same GPU, with tensor cores for matrix products and for convolutions of 16 channels or more.
+    /// The same device, which rounds the factors of layers with 16 channels or more, to multiply them faster.
+    /// The CPU does so only for linear layers and strided convolutions.
     pub fn with_precision(&self, precision: Precision) -> Result<Device> {
         match &self.0 {
             Processor::Cuda(gpu) => Ok(Device(Processor::Cuda(gpu.with_precision(precision)?))),
-            Processor::Cpu(_) if precision == Precision::Fp32 => Ok(self.clone()),
-            Processor::Cpu(_) => Err(Error::Invalid(format!("--precision {precision} needs --device cuda"))),
+            Processor::Cpu(cpu) => Ok(Device(Processor::Cpu(cpu.with_precision(precision)?))),
         }
     }
 

@@ -98,6 +98,7 @@ pub struct Recipe {
     pub inner: usize,
     /// Along a line. It has no more modes than that.
     pub cells: usize,
+    pub outputs: usize,
     before: Option<Vec<Complex64>>,
     filter: Option<Vec<Complex64>>,
     after: Option<Vec<Complex64>>,
@@ -127,7 +128,7 @@ impl Recipe {
         };
         let [before, after] = if transposed { [of_modes, of_cells] } else { [of_cells, of_modes] };
         let lines = fields * shape.frames() * outer * inner;
-        let mut recipe = Recipe { length: cells, lines, inner, cells, before, filter: None, after };
+        let mut recipe = Recipe { length: cells, lines, inner, cells, outputs, before, filter: None, after };
         if !is_smooth(cells, &PRIMES) {
             recipe.convolve(inputs, outputs);
         }

@@ -9,6 +9,7 @@ pub mod expr;
 mod fourier;
 mod pool;
 mod ports;
+mod precision;
 pub mod source;
 #[cfg(test)]
 mod tests;
@@ -20,6 +21,7 @@ use std::ops::{DerefMut, Range};
 pub use device::{Device, DeviceName};
 pub(crate) use device::{Processor, on_device};
 pub use ports::{Call, Pass, Ports, Shared, Sums};
+pub use precision::Precision;
 pub use toolchain::compiler_version;
 
 use crate::Result;

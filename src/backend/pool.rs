@@ -1,9 +1,10 @@
 //! Working memory that is lent to whichever program needs it, so that programs which run in turn share it.
 
 use std::ops::{Deref, DerefMut};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use crate::Result;
+use crate::base::locks::locked;
 
 pub struct Pool<T>(Arc<Mutex<Blocks<T>>>);
 
@@ -23,10 +24,6 @@ struct Block<T> {
 pub struct Lent<T> {
     block: Option<Block<T>>,
     pool: Pool<T>,
-}
-
-pub fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 impl<T> Default for Pool<T> {

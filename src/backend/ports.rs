@@ -59,7 +59,7 @@ impl<'a, B: Backend> Ports<'a, B> {
     }
 
     pub fn within(self, workspace: &'a mut B::Workspace) -> Call<'a, B> {
-        Call { ports: self, workspace, controls: None }
+        Call { ports: self, workspace, controls: None, has_same_parameters: false }
     }
 }
 
@@ -68,6 +68,9 @@ pub struct Call<'a, B: Backend> {
     pub ports: Ports<'a, B>,
     pub workspace: &'a mut B::Workspace,
     pub controls: Option<&'a B::Controls>,
+    /// Whether θ, the weights and the constants are those of each earlier call that said so, since the workspace was
+    /// lent. What follows from them alone need then not be computed again.
+    pub has_same_parameters: bool,
 }
 
 /// What all batches of a run have in common.

@@ -19,7 +19,7 @@ pub struct Toolchain {
     command: Vec<String>,
     /// A kernel that was linked against one C library may not load with another, or with an older one.
     c_library: String,
-    cache: Cache,
+    pub cache: Cache,
 }
 
 #[cfg(all(target_os = "linux", target_env = "gnu"))]
@@ -41,9 +41,21 @@ impl Toolchain {
         Ok(Toolchain { file, command, c_library: c_library(), cache: Cache::open()? })
     }
 
+    /// With a compiler for another processor.
+    #[cfg(test)]
+    pub fn crossed(mut self, compiler: &str) -> Toolchain {
+        self.command.splice(..self::compiler().len(), [compiler.into()]);
+        self
+    }
+
+    /// All that decides what a source becomes.
+    pub fn key<'a>(&'a self, source: &'a str) -> Vec<&'a str> {
+        let system = [std::env::consts::ARCH, std::env::consts::OS, &self.c_library];
+        system.into_iter().chain(self.command.iter().map(String::as_str)).chain([source]).collect()
+    }
+
     pub fn library(&self, source: &str) -> Result<Entry> {
-        let key = [std::env::consts::ARCH, std::env::consts::OS, &self.c_library, &self.command.join(" "), source];
-        self.cache.entry(&key, std::env::consts::DLL_EXTENSION, |folder| self.build(source, folder))
+        self.cache.entry(&self.key(source), std::env::consts::DLL_EXTENSION, |folder| self.build(source, folder))
     }
 
     fn build(&self, source: &str, folder: &Path) -> Result<Vec<u8>> {

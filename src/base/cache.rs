@@ -16,6 +16,7 @@ use tempfile::TempDir;
 use crate::{Error, Result};
 
 const CHECKSUM_BYTES: usize = 32;
+const NOTE: &str = "note";
 const BUILD_PREFIX: &str = ".discoc-build-";
 /// Far longer than any build takes, and than the clocks of two machines differ.
 const ABANDONED_AFTER: Duration = Duration::from_secs(24 * 3600);
@@ -28,8 +29,6 @@ pub struct Cache {
 pub struct Entry {
     pub path: PathBuf,
     pub bytes: Vec<u8>,
-    /// False if it was there already.
-    pub is_new: bool,
 }
 
 impl Cache {
@@ -49,11 +48,7 @@ impl Cache {
 
     /// `build` may use the folder that it is given, which is then removed.
     pub fn entry(&self, key: &[&str], extension: &str, build: impl FnOnce(&Path) -> Result<Vec<u8>>) -> Result<Entry> {
-        let hash = crate::base::text::hex(&Sha256::digest(key.join("\0"))[..16]);
-        let path_of = |number: usize| match number {
-            0 => self.folder.join(format!("{hash}.{extension}")),
-            _ => self.folder.join(format!("{hash}.{number}.{extension}")),
-        };
+        let path_of = self.paths(key, extension);
         let mut number = 0;
         while path_of(number).exists() {
             if let Some(entry) = intact(path_of(number)) {
@@ -68,14 +63,42 @@ impl Cache {
         loop {
             let path = path_of(number);
             match publish(&bytes, workshop.path(), &path) {
-                Ok(()) => return Ok(Entry { path, bytes, is_new: true }),
+                Ok(()) => return Ok(Entry { path, bytes }),
                 Err(fault) if fault.kind() != ErrorKind::AlreadyExists => return Err(self.unusable(fault)),
                 Err(_) => match intact(path) {
-                    Some(first) => return Ok(Entry { is_new: true, ..first }),
+                    Some(first) => return Ok(first),
                     None => number += 1,
                 },
             }
         }
+    }
+
+    /// The entry with this file name, if it is intact.
+    pub fn named(&self, name: &str) -> Option<PathBuf> {
+        Some(intact(self.folder.join(name))?.path)
+    }
+
+    /// A key may have several, as each may speak of an entry that has been lost since.
+    pub fn notes(&self, key: &[&str]) -> impl Iterator<Item = String> + use<> {
+        let paths = (0..).map(self.paths(key, NOTE)).take_while(|path| path.exists());
+        paths.filter_map(|path| std::fs::read_to_string(path).ok()).filter_map(|text| {
+            let (note, sum) = text.split_once('\n')?;
+            (sum == short_hash(note)).then(|| note.into())
+        })
+    }
+
+    /// A line of text. It is not synchronised with the disk, since losing one only costs a build.
+    pub fn add_note(&self, key: &[&str], note: &str) -> Result<()> {
+        let is_taken = |made: &io::Result<File>| made.as_ref().is_err_and(|own| own.kind() == ErrorKind::AlreadyExists);
+        let file = (0..).map(self.paths(key, NOTE)).map(File::create_new).find(|made| !is_taken(made));
+        let written = file.map(|file| file?.write_all(format!("{note}\n{}", short_hash(note)).as_bytes()));
+        written.transpose().map(drop).map_err(|fault| self.unusable(fault))
+    }
+
+    /// The names that a key's entries take, by their numbers.
+    fn paths(&self, key: &[&str], extension: &str) -> impl Fn(usize) -> PathBuf + use<> {
+        let (stem, extension) = (self.folder.join(short_hash(&key.join("\0"))), extension.to_string());
+        move |number| stem.with_extension(if number == 0 { extension.clone() } else { format!("{number}.{extension}") })
     }
 
     fn build_folder(&self) -> io::Result<TempDir> {
@@ -98,11 +121,15 @@ impl Cache {
     }
 }
 
+fn short_hash(text: &str) -> String {
+    crate::base::text::hex(&Sha256::digest(text)[..16])
+}
+
 fn intact(path: PathBuf) -> Option<Entry> {
     let bytes = std::fs::read(&path).ok()?;
     let (content, checksum) = bytes.split_last_chunk::<CHECKSUM_BYTES>()?;
     let is_intact = Sha256::digest(content)[..] == checksum[..];
-    is_intact.then_some(Entry { path, bytes, is_new: false })
+    is_intact.then_some(Entry { path, bytes })
 }
 
 /// Fails with `AlreadyExists` if another writer was first.
@@ -176,9 +203,9 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         let damaged = entry(folder.path(), "first").path;
         std::fs::write(&damaged, "fir").unwrap();
-        assert!(entry(folder.path(), "second").is_new);
+        assert!(entry(folder.path(), "second").bytes.starts_with(b"second"));
         let found = entry(folder.path(), "third");
-        assert!(!found.is_new && std::fs::read(found.path).unwrap().starts_with(b"second"));
+        assert!(std::fs::read(found.path).unwrap().starts_with(b"second"));
         assert_eq!(std::fs::read(damaged).unwrap(), b"fir");
     }
 

@@ -5,6 +5,7 @@ pub mod diagnostic;
 pub mod domain;
 pub mod error;
 pub mod files;
+pub mod locks;
 pub mod metrics;
 pub mod outputs;
 pub mod sides;

@@ -15,7 +15,7 @@ pub struct Common {
     /// `cpu`, `cuda`, `cuda:N` for one of several GPUs, or `cuda-emulated` to run the CUDA kernels on the host
     #[arg(long, global = true, default_value = "cpu")]
     device: DeviceName,
-    /// Round the factors of a GPU's matrix products, for its tensor cores: errors are about 1e-3 with tf32, and 1e-2 with bf16
+    /// Round the factors of matrix products, for speed: errors are about 1e-3 with tf32 (GPUs only), and 1e-2 with bf16
     #[arg(long, global = true, default_value = "fp32", value_parser = word::<Precision>())]
     precision: Precision,
     /// The same as --precision tf32

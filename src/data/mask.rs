@@ -1,7 +1,7 @@
 //! The cells that are outside the domain: those that every frame lacks, and those that the file or the user marks.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use itertools::{Itertools, izip};
 
@@ -9,6 +9,7 @@ use super::corpus::{Set, Trajectory};
 use super::storage::array::Window;
 use super::{Dataset, Guide};
 use crate::base::files::Context;
+use crate::base::locks::locked;
 use crate::base::text::{count, grouped, suggest};
 use crate::config::reading::Mask;
 use crate::{Error, Result};
@@ -109,7 +110,7 @@ impl Dataset {
     }
 
     fn find_outside(&self, trajectory: usize) -> Result<Outside> {
-        let known = || self.masks.known.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = || locked(&self.masks.known);
         if let Some(outside) = known().get(&trajectory) {
             return Ok(outside.clone());
         }

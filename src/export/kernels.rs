@@ -3,19 +3,21 @@
 use itertools::Itertools;
 
 use super::Target;
+use crate::backend::Precision;
 use crate::backend::Sums;
 use crate::backend::cpu::{self, Isa};
 use crate::backend::cuda::schedule::Of;
-use crate::backend::cuda::{Group, Operand, Precision, Step, steps};
+use crate::backend::cuda::{Group, Operand, Step, steps};
 use crate::backend::source::Dialect;
 use crate::base::outputs::MARK;
 use crate::graph::plan::{Kernel, Plan, TensorId};
 use crate::{Error, Result};
 
 /// Each file has its kernel for all of these, and the user's compiler flags choose.
-const VARIANTS: [(Isa, &str); 3] = [
+const VARIANTS: [(Isa, &str); 4] = [
     (Isa::Avx512, "#if defined __AVX512F__ && defined __AVX512VL__ && defined __AVX512DQ__"),
     (Isa::Avx2, "#elif defined __AVX2__ && defined __FMA__"),
+    (Isa::Neon, "#elif defined __aarch64__"),
     (Isa::Baseline, "#else"),
 ];
 
@@ -49,6 +51,8 @@ impl Kernels {
     }
 
     pub fn add(&mut self, plan: &Plan) -> Result<Schedule> {
+        let joined = matches!(self.target, Target::Cpu).then(|| cpu::with_folds_joined(plan));
+        let plan = joined.as_deref().unwrap_or(plan);
         let (offsets, values) = match self.target {
             Target::Cpu => plan.pack(Isa::extent),
             Target::Cuda => plan.pack(|tensor| tensor.shape.len()),
@@ -98,7 +102,7 @@ impl Kernels {
         let mut args = vec![];
         for (isa, condition) in VARIANTS {
             let unit = cpu::emit(plan, kernel, isa);
-            let body = unit.text.replace("\nvoid ", "\nstatic void ");
+            let body = unit.text.to_string().replace("\nvoid ", "\nstatic void ");
             text += &format!(
                 "{condition}\n#define ALL_TASKS {}\n#define FINISHES {}\n{body}",
                 unit.tasks,

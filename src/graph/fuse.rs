@@ -21,6 +21,8 @@ use super::plan::{Expr, Gather, Kernel, Place, Plan, Store, Stored, TensorId, Te
 const MAX_TERMS: usize = 48;
 /// Bounds the code generated for one kernel.
 const MAX_STATISTICS: usize = 8;
+/// How many of the latest kernels a statistic may join. One further back would keep its result alive for long.
+const SIBLINGS: usize = 8;
 
 pub struct Fuse<'a>(pub &'a RefCell<Plan>);
 
@@ -100,7 +102,15 @@ impl Fuser<'_> {
 
     fn kernel(&self, id: NodeId, work: Work) -> Kernel {
         let node = self.graph.node(id);
-        Kernel { name: node.name.clone(), shape: node.shape, work, result: None, statistics: vec![], flops: 0 }
+        Kernel {
+            name: node.name.clone(),
+            shape: node.shape,
+            work,
+            result: None,
+            statistics: vec![],
+            flops: 0,
+            folds: None,
+        }
     }
 
     fn apply(&mut self, id: NodeId, inputs: &[NodeId]) {
@@ -196,7 +206,7 @@ impl Fuser<'_> {
         let shape = self.graph.shape(id);
         let whole_frames = shape.cells() == 1;
         let producer = of.loads().filter_map(|tensor| self.writers.get(&tensor).copied()).max();
-        let sibling = self.plan.kernels.len().checked_sub(1);
+        let siblings = (producer.unwrap_or(0)..self.plan.kernels.len()).rev().take(SIBLINGS);
         let can_host = |&index: &usize| {
             let kernel = &self.plan.kernels[index];
             let suits = match (&kernel.work, &kernel.result) {
@@ -215,7 +225,7 @@ impl Fuser<'_> {
             suits && kernel.shape == of.shape && kernel.statistics.len() < MAX_STATISTICS && !needs_its_statistics
         };
         let host =
-            producer.into_iter().chain(sibling).filter(|&index| index >= self.sealed).find(can_host).unwrap_or_else(
+            producer.into_iter().chain(siblings).filter(|&index| index >= self.sealed).find(can_host).unwrap_or_else(
                 || {
                     let kernel = self.kernel(input, if whole_frames { Work::Map } else { Work::Reduce });
                     self.plan.kernels.push(kernel);

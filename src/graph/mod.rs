@@ -5,6 +5,7 @@ pub mod buffers;
 pub mod describe;
 mod differentiate;
 pub mod exponential;
+mod fold_tables;
 mod fuse;
 pub mod ir;
 pub mod modes;
@@ -13,10 +14,12 @@ pub mod plan;
 mod port;
 pub mod primitives;
 mod recompute;
+mod round_trips;
 pub mod sensitivity;
 pub mod shape;
 mod simplify;
 pub mod spectral;
+mod steady;
 pub mod substitute;
 pub mod tangent;
 #[cfg(test)]
@@ -39,12 +42,17 @@ pub use port::{Input, Output};
 pub fn lower(graph: &mut Graph, gradients: Option<Differentiate>) -> Result<Plan> {
     check(graph, "evaluation")?;
     run(graph, simplify::SkipLoneAttention)?;
+    run(graph, round_trips::CancelRoundTrips)?;
+    run(graph, simplify::SkipIdentities)?;
+    run(graph, simplify::RemoveUnused)?;
+    run(graph, fold_tables::FoldTables)?;
     run(graph, simplify::MergeDuplicates)?;
     run(graph, simplify::RemoveUnused)?;
     run(graph, simplify::ComposeLinear)?;
     run(graph, simplify::RemoveUnused)?;
     if let Some(differentiate) = gradients {
         run(graph, differentiate)?;
+        run(graph, simplify::SkipIdentities)?;
         run(graph, simplify::RemoveUnused)?;
     }
     let plan = RefCell::new(Plan::default());

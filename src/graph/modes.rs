@@ -1,6 +1,7 @@
 //! A domain's modes: complex waves along its periodic axes, and cosines between its walls.
 
 use std::f64::consts::PI;
+use std::sync::Arc;
 
 use itertools::{Itertools, iproduct};
 use luminal::prelude::Graph;
@@ -13,7 +14,7 @@ use crate::base::domain::{Boundary, Domain};
 /// The real and the imaginary part of a tensor. Either may be a constant.
 pub type Complex = [NodeId; 2];
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 struct Axis {
     /// Among a tensor's five.
     index: usize,
@@ -48,7 +49,27 @@ impl Axis {
     }
 }
 
-#[derive(Clone)]
+/// The sign that a function of the modes takes on when all waves turn round, as a set of factors. Bit 3 is -1 for every
+/// mode. Bit `a` is -1 for all but the Nyquist mode along axis `a`, as that axis's own wavenumber is.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Parity(u8);
+
+impl Parity {
+    pub const EVEN: Parity = Parity(0);
+    pub const ODD: Parity = Parity(8);
+    /// Of a function that is 0 wherever its parity would matter.
+    pub const ANY: Parity = Parity(u8::MAX);
+
+    pub fn times(self, other: Parity) -> Parity {
+        if self == Parity::ANY || other == Parity::ANY { Parity::ANY } else { Parity(self.0 ^ other.0) }
+    }
+
+    pub fn is(self, other: Parity) -> bool {
+        self == other || self == Parity::ANY
+    }
+}
+
+#[derive(Clone, PartialEq)]
 pub struct Modes(Vec<Axis>);
 
 impl Modes {
@@ -67,6 +88,19 @@ impl Modes {
         Modes((0..domain.rank()).map(axis).collect())
     }
 
+    /// Those that [`Modes::forward`] finds with these transforms, if there are such.
+    pub fn of_transforms<'a>(transforms: impl Iterator<Item = &'a Transform> + Clone, field: Shape) -> Option<Modes> {
+        let axis = |own: &Transform| Axis { index: own.axis, cells: field[own.axis], basis: own.basis };
+        let modes = Modes(transforms.clone().map(axis).sorted_by_key(|axis| axis.index).collect());
+        let waves = modes.0.iter().map(|axis| axis.basis).filter(|&basis| basis != Basis::Cosine).collect_vec();
+        let is_halved =
+            waves.iter().rev().zip(0..).all(|(&own, place)| own == [Basis::Real, Basis::Complex][place.min(1)]);
+        let is_whole = modes.0.iter().map(|axis| axis.index).eq(5 - modes.0.len().clamp(1, 3)..5)
+            && modes.0.iter().map(|axis| axis.cells).product::<usize>() == field.cells();
+        let is_in_order = modes.ordered().map(|(_, axis)| axis.index).eq(transforms.map(|own| own.axis));
+        (is_halved && is_whole && is_in_order).then_some(modes)
+    }
+
     /// Of one channel.
     pub fn shape(&self) -> Shape {
         Shape::new(1, 1, &self.0.iter().map(|axis| axis.modes()).collect_vec())
@@ -83,11 +117,43 @@ impl Modes {
     }
 
     /// For each mode, the product of a factor from each axis.
-    fn table(&self, graph: &mut Graph, name: &str, factor: impl Fn(usize, Axis, usize) -> f64) -> NodeId {
+    fn values(&self, factor: impl Fn(usize, Axis, usize) -> f64) -> Arc<[Number]> {
         let along = |(place, &axis): (usize, &Axis)| (0..axis.modes()).map(|mode| factor(place, axis, mode)).collect();
         let factors: Vec<Vec<f64>> = self.0.iter().enumerate().map(along).pad_using(3, |_| vec![1.0]).collect();
-        let values = iproduct!(&factors[0], &factors[1], &factors[2]).map(|(z, y, x)| Number::new((z * y * x) as f32));
-        graph.push(Op::Table(values.collect()), self.shape(), &[], &name.into())
+        iproduct!(&factors[0], &factors[1], &factors[2]).map(|(z, y, x)| Number::new((z * y * x) as f32)).collect()
+    }
+
+    fn table(&self, graph: &mut Graph, name: &str, factor: impl Fn(usize, Axis, usize) -> f64) -> NodeId {
+        graph.push(Op::Table(self.values(factor)), self.shape(), &[], &name.into())
+    }
+
+    /// What [`Modes::inverse`] multiplies a spectrum by.
+    pub fn inverse_weights(&self) -> Arc<[Number]> {
+        self.values(|_, axis, mode| axis.weight(mode))
+    }
+
+    /// That of a table. Only the modes whose opposites are in the table too can tell, and only those matter.
+    pub fn parity(&self, table: &[Number]) -> Option<Parity> {
+        let paired = |axis: &Axis| {
+            let axis = *axis;
+            (0..axis.modes()).filter(move |&mode| axis.basis != Basis::Real || mode == 0 || axis.is_nyquist(mode))
+        };
+        let holds = |Parity(factors): Parity| {
+            self.0.iter().map(paired).multi_cartesian_product().all(|modes| {
+                let (mut own, mut opposite, mut flips) = (0, 0, factors >> 3);
+                for (place, (axis, mode)) in self.0.iter().zip(modes).enumerate() {
+                    own = own * axis.modes() + mode;
+                    opposite *= axis.modes();
+                    opposite += if axis.basis == Basis::Cosine { mode } else { (axis.cells - mode) % axis.cells };
+                    flips += factors >> place & u8::from(!axis.is_nyquist(mode));
+                }
+                table[opposite].get() == table[own].get() * if flips % 2 == 0 { 1.0 } else { -1.0 }
+            })
+        };
+        if holds(Parity::EVEN) && holds(Parity::ODD) {
+            return Some(Parity::ANY);
+        }
+        [0, 8, 1, 2, 4].map(Parity).into_iter().find(|&parity| holds(parity))
     }
 
     /// In radians per cell. For `odd` powers of it, the Nyquist mode's is 0.
@@ -129,7 +195,7 @@ impl Modes {
         let shape = spectrum.iter().fold(self.shape(), |shape, &part| shape.join(graph.shape(part)));
         let parts = parts.iter().map(|&part| graph.broadcast(part, shape)).collect_vec();
         let joined = graph.concat(&parts, CHANNEL);
-        let weights = self.table(graph, "inverse", |_, axis, mode| axis.weight(mode));
+        let weights = graph.push(Op::Table(self.inverse_weights()), self.shape(), &[], &"inverse".into());
         let weighted = graph.binary(Binary::Mul, weights, joined);
         self.ordered().rev().fold(weighted, |x, (place, Axis { index, cells, basis })| {
             let basis = if Some(place) == sine { Basis::Sine } else { basis };

@@ -11,7 +11,7 @@ use super::{Input, Output};
 /// An index into [`Plan::tensors`].
 pub type TensorId = usize;
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     pub tensors: Vec<Stored>,
     /// In the order they run.
@@ -103,6 +103,8 @@ pub struct Kernel {
     /// Gathered from each tile of the result as it is made.
     pub statistics: Vec<Gather>,
     pub flops: u64,
+    /// A convolution that has taken in the [`Work::Fold`] after it. Only the CPU joins the two.
+    pub folds: Option<[Margin; 3]>,
 }
 
 #[derive(Clone, Debug)]

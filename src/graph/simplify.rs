@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use luminal::prelude::{Compiler, Graph, ToIdsMut};
 
 use super::ir::{Ir, NodeId};
-use super::op::{Contract, Conv, Op};
+use super::op::{Binary, Contract, Conv, Number, Op};
 use super::shape::Shape;
 
 /// Attention along an axis of length 1 returns its values, so its queries and keys are dead.
@@ -19,6 +19,41 @@ impl Compiler for SkipLoneAttention {
                 graph.replace(id, graph.inputs(id)[2], &mut remap);
             }
         }
+    }
+}
+
+/// Products with 1, sums with 0, and slices that take a part of a concatenation back out.
+pub struct SkipIdentities;
+
+impl Compiler for SkipIdentities {
+    fn compile<T: ToIdsMut>(&self, graph: &mut Graph, mut remap: T) {
+        for id in graph.order() {
+            if let Some(same) = repeated(graph, id).filter(|&same| graph.shape(same) == graph.shape(id)) {
+                graph.replace(id, same, &mut remap);
+            }
+        }
+    }
+}
+
+/// An earlier node that has the values of `id`, if it has its shape.
+fn repeated(graph: &Graph, id: NodeId) -> Option<NodeId> {
+    let inputs = graph.inputs(id);
+    let is = |operand: usize, value: f32| graph.node(inputs[operand]).op == Op::Constant(Number::new(value));
+    match graph.node(id).op {
+        Op::Binary(Binary::Mul | Binary::Div) if is(1, 1.0) => Some(inputs[0]),
+        Op::Binary(Binary::Add | Binary::Sub) if is(1, 0.0) => Some(inputs[0]),
+        Op::Binary(Binary::Mul) if is(0, 1.0) => Some(inputs[1]),
+        Op::Binary(Binary::Add) if is(0, 0.0) => Some(inputs[1]),
+        Op::Slice { axis, mut start } => {
+            let (mut part, len) = (inputs[0], graph.shape(id)[axis]);
+            while graph.node(part).op == (Op::Concat { axis }) && graph.shape(part)[axis] > len {
+                let halves = graph.inputs(part);
+                let beyond = start.checked_sub(graph.shape(halves[0])[axis]);
+                (part, start) = beyond.map_or((halves[0], start), |start| (halves[1], start));
+            }
+            (start == 0).then_some(part)
+        }
+        _ => None,
     }
 }
 

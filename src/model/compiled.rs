@@ -147,7 +147,7 @@ impl<B: Backend> Rate<'_, B> {
             ports.reading(Input::Time, at.time).reading(Input::Theta, theta).reading(Input::Constants, constants);
         let ports = ports.reading(Input::Forcing, &forcings[self.frame]);
         let remembered = at.stage % self.workspaces.len();
-        [Call { ports, workspace: &mut self.workspaces[remembered], controls: at.controls }]
+        [Call { ports, workspace: &mut self.workspaces[remembered], controls: at.controls, has_same_parameters: true }]
     }
 }
 

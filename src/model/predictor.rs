@@ -1,6 +1,6 @@
 //! A spec compiled for one system and grid: context to θ to next frame, in physical units.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use itertools::Itertools;
 
@@ -9,6 +9,7 @@ use super::session::{Engine, engine};
 use super::{Clock, Constant, Context, Model, Rollout, Scaler, System};
 use crate::backend::Device;
 use crate::base::domain::Domain;
+use crate::base::locks::locked;
 use crate::base::values::Units;
 use crate::config::scaling::Per;
 use crate::config::solver::Settings;
@@ -135,13 +136,13 @@ impl Predictor {
     pub fn adapt(&self, context: &Context, units: &[Units], theta: &[f32]) -> Result<Vec<f32>> {
         let Some(Adapting { adapter, log, .. }) = &self.adapting else { return Ok(theta.into()) };
         let (theta, adapted) = adapter.adapt(context, units, theta)?;
-        log.lock().unwrap_or_else(PoisonError::into_inner).push(adapted);
+        locked(log).push(adapted);
         Ok(theta)
     }
 
     /// What came of each context that was adapted since this was last called.
     pub fn take_adapted(&self) -> Vec<Adapted> {
-        let take = |own: &Adapting| std::mem::take(&mut *own.log.lock().unwrap_or_else(PoisonError::into_inner));
+        let take = |own: &Adapting| std::mem::take(&mut *locked(&own.log));
         self.adapting.iter().flat_map(take).collect()
     }
 

@@ -1,11 +1,12 @@
 //! Frames as training holds them, before they are made into an example.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use itertools::{Itertools, izip};
 
 use crate::Result;
+use crate::base::locks::locked;
 use crate::base::values::is_finite;
 use crate::data::corpus::Trajectory;
 use crate::model::{Clock, some_frames};
@@ -80,7 +81,7 @@ impl<K: Ord> Clips<K> {
     }
 
     fn all(&self) -> MutexGuard<'_, BTreeMap<K, Arc<Clip>>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        locked(&self.0)
     }
 
     /// No reader waits for another, so now and then two read the same.

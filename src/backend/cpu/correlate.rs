@@ -18,6 +18,8 @@ const TASK_WORK: usize = 256 << 10;
 const SPAN: usize = 512;
 /// Output channels from which a transpose costs less than sums across lanes once in each `SPAN`.
 const MIN_OUTER_ROWS: usize = 24;
+/// Rows of the grid that share the loads of a depthwise gradient.
+const REUSED_ROWS: usize = 4;
 
 /// A gradient of few weights is divided among tasks by its positions, into this many parts at most.
 pub const MAX_PARTS: usize = 32;
@@ -40,7 +42,7 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     }
 
     let is_stencil = !conv.is_pointwise() && !conv.is_strided();
-    if is_stencil && winograd::pays(conv, [inputs, outputs], shape) {
+    if is_stencil && winograd::pays_in_gradient(conv, [inputs, outputs], shape) {
         return winograd::emit_gradient(source, conv, fine.shape, shape);
     } else if !is_stencil
         && inputs * conv.taps() >= 2 * lanes
@@ -53,7 +55,19 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
     let tile_inputs = largest_divisor(inputs, if is_stencil { 27 } else { SIDE } / conv.taps());
     let work = tile_rows * tile_inputs * conv.taps() * shape.positions();
     let tile_groups = largest_divisor(conv.groups, TASK_WORK / work);
-    let [block_rows, block_lines] = register_block(&source, tile_rows, tile_inputs * conv.taps(), is_stencil);
+    let [_, y, x] = conv.axes;
+    let plane = y.kernel * x.kernel;
+    let reuses_rows = is_stencil
+        && outputs == 1
+        && y.kernel > 1
+        && y.dilation == 1
+        && plane + REUSED_ROWS < source.target.registers();
+    let [block_rows, block_lines] = if reuses_rows {
+        [1, plane]
+    } else {
+        register_block(&source, tile_rows, tile_inputs * conv.taps(), is_stencil)
+    };
+    source.sizes(&[("REUSED_ROWS", if reuses_rows { REUSED_ROWS } else { 0 })]);
     source.sizes(&[("TILE_ROWS", tile_rows), ("TILE_INPUTS", tile_inputs), ("TILE_GROUPS", tile_groups)]);
     source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_LINES", block_lines)]);
     let tiles = conv.groups / tile_groups * (inputs / tile_inputs) * (outputs / tile_rows);
@@ -73,7 +87,6 @@ pub fn emit(mut source: Source, conv: &Conv, fine: &Expr, coarse: TensorId) -> U
 }
 
 /// Divides the `spans` of positions into parts, if each of the `tiles` of weights takes enough `work`.
-/// With several parts, a task keeps its sums at the start of its scratch.
 fn finish_in_parts(
     mut source: Source,
     template: &str,
@@ -83,9 +96,14 @@ fn finish_in_parts(
 ) -> Unit {
     let most = if source.kernel.shape.len() <= FEW_WEIGHTS { MAX_PARTS } else { 1 };
     let parts = 1 << (work / (2 * TASK_WORK)).clamp(1, most.min(spans)).ilog2();
-    let weights = if parts > 1 { source.kernel.shape.len() } else { 0 };
+    let partials = if parts > 1 { partials_of(&source, parts) } else { 0 };
     source.sizes(&[("PARTS", parts), ("TILES", tiles)]);
-    Unit { partials: parts * weights, ..source.finish(template, tiles * parts, scratch + weights.next_multiple_of(16)) }
+    Unit { partials, ..source.finish(template, tiles * parts, scratch) }
+}
+
+/// The doubles that `parts.h` takes.
+pub fn partials_of(source: &Source, parts: usize) -> usize {
+    parts * (source.kernel.shape.len().next_multiple_of(16) + 16) / 2
 }
 
 fn outer(mut source: Source, conv: &Conv, fine: Shape, coarse: Shape) -> Unit {
@@ -101,7 +119,8 @@ fn outer(mut source: Source, conv: &Conv, fine: Shape, coarse: Shape) -> Unit {
     let blocks = iproduct!(1..=tile_rows.min(8), 1..=4)
         .filter(|(rows, vectors)| rows * vectors + vectors < source.target.registers());
     let (block_rows, block_vectors) = blocks.min_by(|a, b| cost(a).total_cmp(&cost(b))).unwrap_or((1, 1));
-    let columns = even_parts(coarse.positions(), SPAN / 4, lanes);
+    let values_in_a_word = 1 + usize::from(source.choose_rounding([inputs, outputs]));
+    let columns = even_parts(coarse.positions(), SPAN / 2 * values_in_a_word, lanes);
     source.sizes(&[("TILE_ROWS", tile_rows), ("TILE_INPUTS", tile_inputs), ("TILE_GROUPS", 1)]);
     source.sizes(&[("BLOCK_ROWS", block_rows), ("BLOCK_VECTORS", block_vectors)]);
     let staged = product::define_columns(&mut source, conv, conv.axes, fine, coarse, tile_inputs, columns);

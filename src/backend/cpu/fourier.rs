@@ -78,7 +78,12 @@ fn bundles(mut source: Source, recipe: &Recipe, passes: &Passes) -> Unit {
     passes.define(&mut source, "");
     recipe.define_factors(&mut source, 1);
     source.sizes(&[("BUNDLES", bundles), ("TILE", tile), ("STAGED_PITCH", staged_pitch)]);
-    source.finish("fourier_bundles.h", bundles.div_ceil(tile), 2 * plane + lanes * staged_pitch)
+    source.finish_after(
+        &["fft_bundle.h"],
+        "fourier_bundles.h",
+        bundles.div_ceil(tile),
+        2 * plane + lanes * staged_pitch,
+    )
 }
 
 fn lines(mut source: Source, recipe: &Recipe, &Split { rows, columns, .. }: &Split) -> Unit {
@@ -96,5 +101,7 @@ fn lines(mut source: Source, recipe: &Recipe, &Split { rows, columns, .. }: &Spl
     recipe.define_factors(&mut source, lanes);
     source.define("TWIDDLES", table(&twiddles, lanes));
     source.sizes(&[("ROWS", rows), ("COLUMNS", columns), ("SPARE", spare), ("WORK", line + spare), ("TILE", tile)]);
-    source.finish("fourier_line.h", recipe.lines.div_ceil(tile), 2 * plane)
+    let kept = if recipe.is_filtered() { recipe.length } else { recipe.outputs };
+    source.sizes(&[("KEPT_COLUMNS", kept.div_ceil(rows))]);
+    source.finish_after(&["fft_line.h"], "fourier_line.h", recipe.lines.div_ceil(tile), 2 * plane)
 }

@@ -3,19 +3,25 @@
 mod contract;
 mod correlate;
 mod emit;
+mod folds;
 mod fourier;
 mod gelu;
 mod isa;
+mod libraries;
 mod product;
 mod program;
 mod runtime;
 mod source;
 mod stencil;
 mod team;
+mod text;
 mod vectors;
 mod winograd;
 
 pub use emit::emit;
+pub use folds::with_folds_joined;
 pub use isa::Isa;
+#[cfg(test)]
+pub use program::toolchain;
 pub use program::{Program, peak_flops};
 pub use runtime::Cpu;

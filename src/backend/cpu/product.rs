@@ -24,7 +24,10 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
 
     let [block_rows, block_vectors] = register_block(&source, outputs * phases, up[2], coarse.positions(), width);
     let (block, staged) = (block_vectors * lanes, if source.streams() { STAGED_FROM_MEMORY } else { STAGED_IN_L1 });
-    let tile_columns = block << (staged / (lines * block)).clamp(1, coarse.positions().div_ceil(block)).ilog2();
+    let rounds = source.choose_rounding([inputs, outputs]);
+    // Each task rounds all the weights again.
+    let blocks = (staged / (lines * block)).max(if rounds { 2 } else { 1 });
+    let tile_columns = block << blocks.min(coarse.positions().div_ceil(block)).ilog2();
     let column_tiles = coarse.positions().div_ceil(tile_columns);
     // Few columns would leave threads idle, so many rows are split too, at the price of staging again.
     let mut channels = outputs;
@@ -33,7 +36,11 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
         channels /= 2;
     }
 
-    let scratch = define_columns(&mut source, conv, windows, input, coarse, inputs, tile_columns);
+    let mut scratch = define_columns(&mut source, conv, windows, input, coarse, inputs, tile_columns);
+    if rounds {
+        source.sizes(&[("WORDS_START", scratch.next_multiple_of(lanes))]);
+        scratch += lanes + lines.div_ceil(2).next_multiple_of(lanes) * block_rows.next_multiple_of(lanes);
+    }
     source.per_axis("KERNEL", conv.axes.map(|axis| axis.kernel));
     source.per_axis("UP", up);
     let taps_are_phases = conv.axes.iter().all(|axis| axis.kernel == axis.stride && axis.reach() < axis.stride);

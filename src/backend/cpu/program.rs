@@ -2,18 +2,21 @@
 
 use std::cell::RefCell;
 use std::collections::HashMap;
+use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use bytemuck::Zeroable;
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use libloading::Library;
 use memmap2::MmapMut;
-use rayon::prelude::*;
 
-use super::{Cpu, Isa, emit, team};
+use super::libraries::locate;
+use super::text::Text;
+use super::{Cpu, Isa, emit, team, with_folds_joined};
 use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
 use crate::backend::{Call, Pass, Shared, misfit};
+use crate::graph::Input;
 use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};
 
@@ -54,6 +57,8 @@ struct Step {
     tasks: usize,
     /// Whether the tasks are worth waking other threads for.
     is_large: bool,
+    /// See [`Plan::steady_kernels`].
+    is_steady: bool,
     /// Its arguments among all steps'.
     args: std::ops::Range<usize>,
 }
@@ -62,8 +67,12 @@ struct Step {
 pub struct Program {
     steps: Vec<Step>,
     forward_steps: usize,
+    /// Tells it from any other program.
+    serial: u64,
     /// Each argument's place, and the values that kernels touch there.
     args: Vec<(Place, usize)>,
+    /// Those among `args` that lie in the caller's buffers.
+    given_args: Vec<usize>,
     workspace: usize,
     partials: usize,
     scratch: usize,
@@ -80,6 +89,17 @@ pub struct Workspace {
     partials: Vec<f64>,
     /// Of each step's arguments, and last of the partial sums.
     addresses: Vec<Address>,
+    /// The serial number of the program that `addresses` are for.
+    program: Option<u64>,
+    /// If it holds the results of the steady kernels: the bits of the step that they are for.
+    steady_for: Option<u32>,
+    skips_steady: bool,
+}
+
+impl Workspace {
+    pub(super) fn forget_results(&mut self) {
+        self.steady_for = None;
+    }
 }
 
 thread_local! {
@@ -89,7 +109,7 @@ thread_local! {
 /// The most scratch, in values, that a kernel may ask of each thread.
 const MAX_SCRATCH: usize = 1 << 28;
 
-fn toolchain(isa: Isa) -> Result<Toolchain> {
+pub fn toolchain(isa: Isa) -> Result<Toolchain> {
     Toolchain::new("kernel.c", &[&["-std=gnu11", "-O2"], isa.flags()].concat())
 }
 
@@ -100,7 +120,7 @@ fn unloadable(fault: libloading::Error) -> Error {
 /// The floating-point operations in a second when all threads do nothing but multiply and add in registers.
 pub fn peak_flops(isa: Isa) -> Result<f64> {
     const ROUNDS: isize = 1 << 20;
-    let mut text = format!("#define LANES {}\n#define ARGUMENTS 1\n", isa.lanes());
+    let mut text = format!("#define LANES {}\n", isa.lanes());
     ["simd.h", "peak.h"].into_iter().for_each(|name| Isa::include(&mut text, name));
     // SAFETY: it is a library of our own making, with no initialisers, and its checksum holds.
     let library = unsafe { Library::new(toolchain(isa)?.library(&text)?.path) }.map_err(unloadable)?;
@@ -117,10 +137,11 @@ pub fn peak_flops(isa: Isa) -> Result<f64> {
 
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
+        let plan = &*with_folds_joined(plan);
         let toolchain = toolchain(isa)?;
         let mut units = vec![];
         // A deep network repeats a few texts many times, so only the first of each is kept.
-        let mut numbers: HashMap<String, usize> = HashMap::new();
+        let mut numbers: HashMap<Text, usize> = HashMap::new();
         for kernel in &plan.kernels {
             let mut unit = emit(plan, kernel, isa);
             let next = numbers.len();
@@ -130,22 +151,25 @@ impl Program {
             units.push((*numbers.entry(std::mem::take(&mut unit.text)).or_insert(next), unit));
         }
         let texts = numbers.iter().sorted_by_key(|&(_, number)| number).map(|(text, _)| text).collect_vec();
-        let files = texts.par_iter().with_max_len(1).map(|text| toolchain.library(text)).collect::<Result<Vec<_>>>()?;
+        let located = locate(&toolchain, &texts)?;
         // SAFETY: each is a library of our own making, with no initialisers, and its checksum holds.
-        let libraries = files.iter().map(|file| unsafe { Library::new(&file.path) });
-        let libraries: Vec<Library> = libraries.try_collect().map_err(unloadable)?;
+        let load = |path| unsafe { Library::new(path) }.map(|library| (path, library));
+        let paths = located.iter().map(|own| &own.library).unique();
+        let libraries: HashMap<_, _> = paths.map(load).try_collect().map_err(unloadable)?;
 
-        let (offsets, workspace) = plan.pack(Isa::extent);
+        let steady = plan.steady_kernels();
+        let (offsets, workspace) = plan.pack_around(&steady, Isa::extent);
         let mut steps = vec![];
         let mut args = vec![];
         let place = |tensor: usize| match &plan.tensors[tensor].place {
             Place::Workspace { .. } => Place::Workspace { offset: offsets[tensor] },
             other => other.clone(),
         };
-        for ((number, unit), kernel) in units.iter().zip(&plan.kernels) {
-            let library = &libraries[*number];
+        for ((number, unit), kernel, is_steady) in izip!(&units, &plan.kernels, steady) {
+            let library = &libraries[&located[*number].library];
+            let [run, finish] = ["run", "finish"].map(|name| format!("{}{name}", located[*number].prefix));
             // SAFETY: the templates define these symbols with these types.
-            let (run, finish) = unsafe { (library.get::<Run>("run"), library.get::<Finish>("finish")) };
+            let (run, finish) = unsafe { (library.get::<Run>(run), library.get::<Finish>(finish)) };
             let finish = if unit.partials > 0 { Some(*finish.map_err(unloadable)?) } else { None };
             let start = args.len();
             args.extend(unit.args.iter().map(|&arg| (place(arg), Isa::extent(&plan.tensors[arg]))));
@@ -155,10 +179,15 @@ impl Program {
                 finish,
                 tasks: unit.tasks,
                 is_large,
+                is_steady,
                 args: start..args.len(),
             });
         }
+        static SERIAL: AtomicU64 = AtomicU64::new(0);
+        let is_given = |(place, _): &(Place, usize)| !matches!(place, Place::Workspace { .. } | Place::Table(_));
         Ok(Program {
+            serial: SERIAL.fetch_add(1, Ordering::Relaxed),
+            given_args: args.iter().positions(is_given).collect(),
             steps,
             args,
             forward_steps: plan.forward_kernels(),
@@ -166,8 +195,8 @@ impl Program {
             partials: units.iter().map(|(_, unit)| unit.partials).max().unwrap_or(0),
             scratch: units.iter().map(|(_, unit)| unit.scratch).max().unwrap_or(0),
             distinct: texts.len(),
-            built: files.iter().filter(|file| file.is_new).count(),
-            _libraries: libraries,
+            built: located.iter().filter(|own| own.is_new).count(),
+            _libraries: libraries.into_values().collect(),
         })
     }
 
@@ -176,7 +205,14 @@ impl Program {
     }
 
     pub(super) fn workspace(&self) -> Result<Workspace> {
-        Ok(Workspace { values: pages(self.workspace)?, partials: vec![], addresses: vec![] })
+        Ok(Workspace {
+            values: pages(self.workspace)?,
+            partials: vec![],
+            addresses: vec![],
+            program: None,
+            steady_for: None,
+            skips_steady: false,
+        })
     }
 
     /// Runs all samples through each tile in turn. Large shared weights are then read from memory once, and the sums
@@ -187,7 +223,7 @@ impl Program {
         Ok(())
     }
 
-    /// Runs on this thread, and gives the time that each kernel took.
+    /// Runs on this thread, and gives the time that each kernel of [`with_folds_joined`] took.
     pub fn profile(&self, samples: &mut [Call<Cpu>], shared: Shared<Cpu>) -> Result<Vec<Duration>> {
         self.bind(Pass::Both, samples, shared)?;
         let time = |step| {
@@ -208,35 +244,64 @@ impl Program {
         let sums = shared.sums.map(Extent::writable);
         let steps = self.steps(pass);
         let used = steps.first().zip(steps.last()).map_or(0..0, |(first, last)| first.args.start..last.args.end);
-        for Call { ports, workspace, .. } in samples {
-            let Workspace { values, partials, addresses } = &mut ***workspace;
-            partials.resize(partials.len().max(self.partials), 0.0);
-            addresses.resize(addresses.len().max(self.args.len() + 1), Address(0));
-            addresses[self.args.len()] = Address::of(partials.as_mut_ptr());
+        let given = &self.given_args;
+        let given =
+            &given[given.partition_point(|&arg| arg < used.start)..given.partition_point(|&arg| arg < used.end)];
+        for Call { ports, workspace, has_same_parameters, .. } in samples {
+            if workspace.program != Some(self.serial) {
+                self.move_into(workspace)?;
+            }
             let outputs = ports.outputs.each_mut().map(|output| output.as_deref_mut().map(Extent::writable));
-            let values = Extent::writable(bytemuck::cast_slice_mut(values));
-            for ((place, len), address) in self.args[used.clone()].iter().zip(&mut addresses[used.clone()]) {
+            for &arg in given {
+                let (place, len) = &self.args[arg];
                 let (extent, offset) = match place {
                     Place::Input { port, offset } => (ports.inputs[*port as usize].map(Extent::readable), *offset),
                     Place::Weight(index) => (shared.weights.get(*index).map(|weight| Extent::readable(weight)), 0),
                     Place::Output(port) => (outputs[*port as usize], 0),
                     Place::Sum { offset } => (sums, *offset),
-                    Place::Table(table) => (Some(Extent { start: table.as_ptr().cast(), len: table.len() }), 0),
-                    Place::Workspace { offset } => (Some(values), *offset),
+                    Place::Table(_) | Place::Workspace { .. } => continue,
                 };
-                let Some(extent) = extent.filter(|extent| offset + len <= extent.len) else { return Err(misfit()) };
-                *address = Address::of(extent.start.wrapping_add(offset));
+                workspace.addresses[arg] = extent.ok_or_else(misfit)?.address(offset, *len)?;
+            }
+            if matches!(pass, Pass::Forward | Pass::Both) {
+                let step = ports.inputs[Input::Time as usize].and_then(|time| time.get(1));
+                let steady_for = has_same_parameters.then(|| step.map_or(0, |step| step.to_bits()));
+                workspace.skips_steady = steady_for.is_some() && workspace.steady_for == steady_for;
+                workspace.steady_for = steady_for;
             }
         }
+        Ok(())
+    }
+
+    /// Resolves the arguments that stay where they are from run to run.
+    fn move_into(&self, workspace: &mut Workspace) -> Result<()> {
+        let Workspace { values, partials, addresses, program, steady_for, .. } = workspace;
+        (*program, *steady_for) = (None, None);
+        partials.resize(partials.len().max(self.partials), 0.0);
+        addresses.resize(addresses.len().max(self.args.len() + 1), Address(0));
+        addresses[self.args.len()] = Address::of(partials.as_mut_ptr());
+        let values = Extent::writable(bytemuck::cast_slice_mut(values));
+        for ((place, len), address) in self.args.iter().zip(addresses) {
+            match place {
+                Place::Table(table) => *address = Address::of(table.as_ptr()),
+                Place::Workspace { offset } => *address = values.address(*offset, *len)?,
+                _ => {}
+            }
+        }
+        *program = Some(self.serial);
         Ok(())
     }
 
     fn run_steps(&self, steps: &[Step], samples: &[Call<Cpu>], threaded: bool) {
         let args = |step: &Step, sample: &Call<Cpu>| sample.workspace.addresses[step.args.clone()].as_ptr();
         let partials = |sample: &Call<Cpu>| sample.workspace.addresses[self.args.len()];
+        let due = |step: &Step| {
+            let is_steady = step.is_steady;
+            samples.iter().filter(move |sample| !(is_steady && sample.workspace.skips_steady))
+        };
         let run_tasks = |step: &Step, tasks: std::ops::Range<usize>, scratch| {
             for task in tasks {
-                for sample in samples {
+                for sample in due(step) {
                     // SAFETY: `bind` checked each buffer against the shapes that the kernel was made for, and all are
                     // still borrowed. Tasks write disjoint tiles and partial sums, and each thread has its scratch.
                     unsafe { (step.run)(args(step, sample), task as isize, scratch, partials(sample)) }
@@ -244,13 +309,16 @@ impl Program {
             }
         };
 
-        let shared_tasks = |index: usize| if threaded && steps[index].is_large { steps[index].tasks } else { 0 };
+        let shared_tasks = |index: usize| {
+            let step = &steps[index];
+            if threaded && step.is_large && due(step).next().is_some() { step.tasks } else { 0 }
+        };
         let conclude = |index: usize, scratch| {
             let step = &steps[index];
             run_tasks(step, shared_tasks(index)..step.tasks, scratch);
             if let Some(finish) = step.finish {
                 // SAFETY: as above, and all tasks have ended.
-                samples.iter().for_each(|sample| unsafe { finish(args(step, sample), partials(sample), scratch) });
+                due(step).for_each(|sample| unsafe { finish(args(step, sample), partials(sample), scratch) });
             }
         };
         if !threaded {
@@ -281,6 +349,11 @@ struct Extent {
 }
 
 impl Extent {
+    /// Of the `len` values from `offset` on, if it has them.
+    fn address(self, offset: usize, len: usize) -> Result<Address> {
+        if offset + len <= self.len { Ok(Address::of(self.start.wrapping_add(offset))) } else { Err(misfit()) }
+    }
+
     fn readable(values: &[f32]) -> Extent {
         Extent { start: values.as_ptr(), len: values.len() }
     }

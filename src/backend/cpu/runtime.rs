@@ -11,7 +11,7 @@ use crate::Result;
 use crate::backend::control::{Control, Interval, Norms, Phase, Policy};
 use crate::backend::elementwise::{Elementwise, Segment};
 use crate::backend::pool::{Lent, Pool};
-use crate::backend::{Backend, Call, Collective, Pass, Shared, Stage, Sums, Term, misfit};
+use crate::backend::{Backend, Call, Collective, Pass, Precision, Shared, Stage, Sums, Term, misfit};
 use crate::base::text::count;
 use crate::base::values::{is_finite, sum, zeros};
 use crate::graph::plan::Plan;
@@ -20,7 +20,17 @@ use crate::graph::plan::Plan;
 pub struct Cpu {
     /// Whether the other threads have samples of their own, so that this one does not share out its kernels.
     works_alone: bool,
+    precision: Precision,
     pub(crate) workspaces: Pool<Workspace>,
+}
+
+impl Cpu {
+    pub fn with_precision(&self, precision: Precision) -> Result<Cpu> {
+        if precision != Precision::Fp32 {
+            Isa::chosen()?.with_precision(precision)?;
+        }
+        Ok(Cpu { precision, ..self.clone() })
+    }
 }
 
 pub struct Controller {
@@ -139,11 +149,13 @@ impl Backend for Cpu {
     }
 
     fn compile(&self, plan: &Plan, _: Sums) -> Result<Program> {
-        Program::new(plan, Isa::chosen()?)
+        Program::new(plan, Isa::chosen()?.with_precision(self.precision)?)
     }
 
     fn workspace(&self, program: &Program, _: usize) -> Result<Lent<Workspace>> {
-        self.workspaces.lend(program.workspace_len(), || program.workspace())
+        let mut workspace = self.workspaces.lend(program.workspace_len(), || program.workspace())?;
+        workspace.forget_results();
+        Ok(workspace)
     }
 
     fn run(&self, program: &Program, pass: Pass, batches: &mut [Call<Cpu>], shared: Shared<Cpu>) -> Result<()> {

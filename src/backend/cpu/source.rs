@@ -1,19 +1,26 @@
 //! The CPU's dialect, and a kernel's C with all that running it takes.
 
+use super::text::Text;
 use super::{Isa, gelu};
 use crate::backend::source::{self, Dialect, gcd, templates};
-use crate::graph::plan::{Place, Stored, TensorId};
+use crate::graph::plan::{Place, Stored, TensorId, Term};
 
 pub type Source<'a> = source::Source<'a, Isa>;
+
+const PRELUDES: [&str; 3] = ["simd.h", "functions.h", "gelu.h"];
 
 const CACHED_VALUES: usize = 256 << 10;
 /// Frames with fewer cells are too short to prefetch along.
 const STREAM_CELLS: usize = 4 << 10;
+/// Narrower layers would spend on rounding what they saved.
+const MIN_ROUNDED_CHANNELS: usize = 16;
 
 impl Dialect for Isa {
     const TEMPLATES: &[(&str, &str)] = templates![
+        "args.h",
         "attention.h",
         "attention_gradient.h",
+        "bfloat.h",
         "box.h",
         "box_tasks.h",
         "column_spans.h",
@@ -24,6 +31,8 @@ impl Dialect for Isa {
         "dots_gradient.h",
         "dots_transposed.h",
         "fft.h",
+        "fft_bundle.h",
+        "fft_line.h",
         "fold.h",
         "fourier.h",
         "fourier_bundles.h",
@@ -33,6 +42,7 @@ impl Dialect for Isa {
         "inner.h",
         "lines.h",
         "map.h",
+        "margins.h",
         "outer_gradient.h",
         "parts.h",
         "peak.h",
@@ -68,7 +78,7 @@ impl Dialect for Isa {
 
 /// A kernel as one self-contained C file, and what running it takes.
 pub struct Unit {
-    pub text: String,
+    pub text: Text,
     pub args: Vec<TensorId>,
     /// Calls of `run`, which may be concurrent.
     pub tasks: usize,
@@ -100,11 +110,20 @@ impl Source<'_> {
     pub fn place_result(&mut self) -> bool {
         let is_light =
             self.kernel.result.iter().all(|store| !store.value.is_costly() && store.value.walk().count() <= 6);
-        let deferred = self.kernel.result.as_ref().filter(|_| !is_light && !self.plan.accumulates(self.kernel));
+        let waits = !is_light || self.kernel.folds.is_some();
+        let deferred = self.kernel.result.as_ref().filter(|_| waits && !self.plan.accumulates(self.kernel));
         if let Some(store) = deferred {
             self.define("DEFERRED", self.args.address(store.to, self.kernel.shape));
+            self.define("HAS_EXPRESSION", u8::from(store.value.term != Term::Computed));
         }
         is_light || deferred.is_some()
+    }
+
+    /// Decides whether a product between so many channels is in bfloat16.
+    pub fn choose_rounding(&mut self, channels: [usize; 2]) -> bool {
+        let rounds = self.target == Isa::Avx512Bf16 && channels.iter().all(|&side| side >= MIN_ROUNDED_CHANNELS);
+        self.define("ROUNDS", u8::from(rounds));
+        rounds
     }
 
     /// For a template that gathers statistics through `tally.h`.
@@ -119,14 +138,20 @@ impl Source<'_> {
         Unit { partials, ..self.finish(template, tiling.tasks, scratch) }
     }
 
-    pub fn finish(mut self, template: &str, tasks: usize, scratch: usize) -> Unit {
+    pub fn finish(self, template: &str, tasks: usize, scratch: usize) -> Unit {
+        self.finish_after(&[], template, tasks, scratch)
+    }
+
+    /// The templates in `shared` read nothing of the kernel's own but constants, so they join its head.
+    pub fn finish_after(mut self, shared: &[&str], template: &str, tasks: usize, scratch: usize) -> Unit {
         self.define("LANES", self.target.lanes());
         self.define("STREAMS", u8::from(self.streams()));
-        if self.target == Isa::Avx512 {
+        if self.target.lanes() == 16 {
             gelu::DEFINITIONS.iter().for_each(|(name, text)| self.define(name, text));
         }
-        let text = self.text(&["simd.h", "functions.h", "gelu.h"], template, self.plan.accumulates(self.kernel));
-
-        Unit { text, args: self.args.tensors, tasks, scratch, partials: 0 }
+        let mut preludes = String::new();
+        PRELUDES.iter().chain(shared).for_each(|prelude| Isa::include(&mut preludes, prelude));
+        let text = self.text(&["args.h"], template, self.plan.accumulates(self.kernel));
+        Unit { text: Text::new(&text, &preludes), args: self.args.tensors, tasks, scratch, partials: 0 }
     }
 }

@@ -4,7 +4,7 @@ use itertools::iproduct;
 
 use super::emit::{block_cost, define_staging};
 use super::source::{Source, Tiling, Unit};
-use super::winograd;
+use super::{folds, winograd};
 use crate::backend::source::even_parts;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
@@ -27,7 +27,8 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     }
     let [block_channels, block_y, block_x] = register_block(&source, outputs, windows[1]);
     let tile = stencil_tile(&source, windows, shape, inputs, [block_y, block_x]);
-    let scratch = define_boxes(&mut source, windows, input, shape, inputs, tile, [block_y, block_x]);
+    let scratch = define_boxes(&mut source, windows, input, shape, inputs, tile, [block_y, block_x])
+        + folds::define(&mut source, windows, inputs, tile);
     let group_work = tile.iter().product::<usize>() * inputs * outputs * conv.taps();
     let groups = 1 << (TASK_WORK / group_work).clamp(1, conv.groups).ilog2();
 
@@ -98,7 +99,8 @@ fn register_block(source: &Source, outputs: usize, y: ConvAxis) -> [usize; 3] {
     let rows_loaded = |rows: usize| (rows + y.reach()).min(rows * y.kernel);
     let fits = |&(channels, rows, across): &(usize, usize, usize)| {
         let held = if channels == 1 { 1 } else { rows_loaded(rows).min(rows + 2) * across };
-        channels * rows * across + held + 2 <= source.target.registers()
+        // A depthwise block has few products for each result, and a long run of stores holds up the next block.
+        channels * rows * across + held + 2 <= source.target.registers() && (outputs > 1 || rows * across <= 8)
     };
     let cost = |&(channels, rows, across): &(usize, usize, usize)| {
         // Unaligned loads cost double.

@@ -1,6 +1,6 @@
 //! The arithmetic of solvers and optimizers, on slices.
 
-use itertools::Itertools;
+use itertools::{Itertools, izip};
 use rayon::prelude::*;
 
 use super::Cpu;
@@ -16,9 +16,19 @@ pub const PIECE: usize = 16 << 10;
 
 /// `to = from + h Σ weight · term`. The small terms are summed first, so `from` is rounded once.
 pub fn combine(to: &mut [f32], from: Option<&[f32]>, h: f64, terms: &[Term<Cpu>]) {
-    for (start, to) in (0..).step_by(CHUNK).zip(to.chunks_mut(CHUNK)) {
-        weighted_sum(to, start, h, terms);
-        from.inspect(|from| add(to, 1.0, &from[start..]));
+    match (from, terms) {
+        (Some(from), []) => to.copy_from_slice(&from[..to.len()]),
+        // Every step of an exponential integrator is this.
+        (Some(from), &[(weight, term)]) if weight != 0.0 => {
+            let factor = (h * weight) as f32;
+            izip!(to, from, term).for_each(|(to, from, term)| *to = factor * term + from);
+        }
+        _ => {
+            for (start, to) in (0..).step_by(CHUNK).zip(to.chunks_mut(CHUNK)) {
+                weighted_sum(to, start, h, terms);
+                from.inspect(|from| add(to, 1.0, &from[start..]));
+            }
+        }
     }
 }
 

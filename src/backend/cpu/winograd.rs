@@ -3,6 +3,7 @@
 use itertools::iproduct;
 
 use super::emit::block_cost;
+use super::folds;
 use super::source::{Source, Tiling, Unit};
 use super::stencil::{WIDEST, count_boxes, define_boxes, stencil_tile};
 use crate::backend::source::even_parts;
@@ -20,14 +21,23 @@ const MAX_GROUP_WEIGHTS: usize = 16 << 10;
 const COTANGENTS_IN_L2: usize = 48 << 10;
 
 /// Whether halving the products saves more than the transforms cost.
-pub fn pays(conv: &Conv, [inputs, outputs]: [usize; 2], output: Shape) -> bool {
+pub fn pays(conv: &Conv, channels: [usize; 2], output: Shape) -> bool {
+    has_products(conv, channels, output, MIN_PRODUCTS)
+}
+
+/// A direct weight gradient loads more for each product than a direct convolution, so this pays sooner.
+pub fn pays_in_gradient(conv: &Conv, channels: [usize; 2], output: Shape) -> bool {
+    has_products(conv, channels, output, MIN_PRODUCTS * 3 / 4)
+}
+
+fn has_products(conv: &Conv, [inputs, outputs]: [usize; 2], output: Shape, least: usize) -> bool {
     let ([z, y, x], [_, height, width]) = (conv.axes, output.grid());
     let (terms, weights) = (z.kernel * x.kernel, inputs * outputs * conv.taps());
     let fits = y.kernel == 3 && y.dilation == 1 && z.reach() < z.kernel && z.kernel <= 3 && x.kernel <= 3;
     fits && height >= 16
         && width >= 16
         && weights <= MAX_GROUP_WEIGHTS
-        && inputs * outputs * terms >= MIN_PRODUCTS * (inputs + outputs)
+        && inputs * outputs * terms >= least * (inputs + outputs)
 }
 
 /// Gives the length of a transformed row.
@@ -42,7 +52,8 @@ pub fn emit(mut source: Source, conv: &Conv, windows: [ConvAxis; 3], input: Shap
     let (shape, lanes) = (source.kernel.shape, source.target.lanes());
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
     let tile = stencil_tile(&source, windows, shape, inputs, [BAND, 1]);
-    let staged = define_boxes(&mut source, windows, input, shape, inputs, tile, [BAND, 1]);
+    let staged = define_boxes(&mut source, windows, input, shape, inputs, tile, [BAND, 1])
+        + folds::define(&mut source, windows, inputs, tile);
     let (vectors, band_pitch, weight_pitch) =
         (tile[2].div_ceil(lanes), define_band(&mut source, tile, windows), outputs.next_multiple_of(lanes));
     let [block_channels, block_x] = register_block(&source, outputs, vectors);
@@ -83,7 +94,8 @@ pub fn emit_gradient(mut source: Source, conv: &Conv, input: Shape, coarse: Shap
     let (inputs, outputs) = (input.channels() / conv.groups, coarse.channels() / conv.groups);
     let block_rows = even_parts(outputs, ((source.target.registers() - 1) / x.kernel - 1).min(8), 1);
     let tile_x = even_parts(grid[2], WIDEST, lanes).min(grid[2]);
-    let rows = (COTANGENTS_IN_L2 * BAND / (POINTS * outputs * tile_x)).max(BAND);
+    // A box in three dimensions has a halo on more sides, so it gains more from its size than from the cache.
+    let rows = ((COTANGENTS_IN_L2 << usize::from(z.kernel > 1)) * BAND / (POINTS * outputs * tile_x)).max(BAND);
     let tile_y =
         even_parts(grid[1], if z.kernel > 1 { rows.isqrt().next_multiple_of(BAND) } else { rows.min(32) }, BAND)
             .min(grid[1]);
@@ -92,17 +104,12 @@ pub fn emit_gradient(mut source: Source, conv: &Conv, input: Shape, coarse: Shap
     let (band_pitch, bands, blocks) =
         (define_band(&mut source, tile, conv.axes), tile_y.div_ceil(BAND), outputs.div_ceil(block_rows));
     let parts = count_boxes(coarse, tile).min(super::correlate::MAX_PARTS);
-    source.sizes(&[
-        ("BLOCK_ROWS", block_rows),
-        ("PARTS", parts),
-        ("GROUPS", conv.groups),
-        ("COARSE_FRAMES", coarse.frames()),
-    ]);
+    source.sizes(&[("BLOCK_ROWS", block_rows), ("PARTS", parts), ("COARSE_FRAMES", coarse.frames())]);
     let cotangents = blocks * (tile[0] * bands * tile_x.div_ceil(lanes) * block_rows + 2) * lanes;
     let sums = inputs * blocks * z.kernel * (block_rows * x.kernel).next_multiple_of(lanes);
     let scratch = POINTS * (cotangents + sums + (tile[0] + z.reach()) * bands * band_pitch) + staged;
     Unit {
-        partials: parts * source.kernel.shape.len(),
+        partials: super::correlate::partials_of(&source, parts),
         ..source.finish("winograd_gradient.h", conv.groups * parts, scratch)
     }
 }

@@ -11,7 +11,8 @@ use super::driver::real::{Choice, Real};
 use super::driver::{Address, Command, Driver, Function};
 use super::graphs::Graphs;
 use super::{Precision, Rows, THREADS};
-use crate::backend::pool::{Lent, Pool, locked};
+use crate::backend::pool::{Lent, Pool};
+use crate::base::locks::locked;
 use crate::{Error, Result};
 
 #[derive(Clone)]

@@ -8,7 +8,7 @@ use lru::LruCache;
 use super::driver::Command;
 use super::gpu::{Context, Gpu};
 use crate::Result;
-use crate::backend::pool::locked;
+use crate::base::locks::locked;
 
 const KEPT: NonZeroUsize = NonZeroUsize::new(256).unwrap();
 /// Fewer commands are launched as quickly one by one.

@@ -21,6 +21,7 @@ mod tests;
 mod tiles;
 mod windows;
 
+use super::Precision;
 pub use driver::Command;
 pub use driver::installed;
 pub use driver::nccl::Nccl;
@@ -35,26 +36,6 @@ use super::source::{Dialect, templates};
 
 /// In a block, unless a kernel has a reason for another number.
 const THREADS: usize = 256;
-
-/// What a GPU rounds the factors of its matrix products to. Their sums, the weights and all else keep 32 bits.
-#[derive(Clone, Copy, Debug, Default, PartialEq, strum::Display, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
-#[non_exhaustive]
-pub enum Precision {
-    /// No rounding, and no tensor cores.
-    #[default]
-    Fp32,
-    /// 11 significant bits.
-    Tf32,
-    /// 8 significant bits.
-    Bf16,
-}
-
-impl Precision {
-    fn values_in_a_word(self) -> usize {
-        if self == Precision::Bf16 { 2 } else { 1 }
-    }
-}
 
 #[derive(Clone, Copy)]
 struct Cuda;

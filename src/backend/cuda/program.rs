@@ -89,7 +89,7 @@ impl Program {
 
     /// Checks each buffer against the shapes that the kernels were made for.
     pub(super) fn commands(&self, pass: Pass, call: &Call<Gpu>, shared: &Shared<Gpu>) -> Result<Vec<Command>> {
-        let Call { ports, workspace, controls } = call;
+        let Call { ports, workspace, controls, .. } = call;
         let batch = workspace.values.count();
         let mask = controls.map(|controls| controls.active.holding(batch, 1)).transpose()?;
         let resolve = |kernel: usize, operand: Operand| {

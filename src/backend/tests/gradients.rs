@@ -1,8 +1,10 @@
 use proptest::prelude::*;
 
+use crate::backend::Precision;
 use crate::backend::control::Interval;
-use crate::backend::cpu::{Isa, Program, emit};
+use crate::backend::cpu::{Isa, Program, emit, with_folds_joined};
 use crate::config::Adjoint;
+use crate::graph::plan::{Plan, Work};
 use crate::{Domain, Runtime};
 
 use super::{Inputs, Target};
@@ -115,13 +117,60 @@ fn winograd_convolutions_agree_with_direct_ones() {
         let want = inputs.run_on(&plan, Target::Cuda(false));
         for isa in Isa::available() {
             for marker in ["transform_weights", "transform_cotangents"] {
-                assert!(plan.kernels.iter().any(|kernel| emit(&plan, kernel, isa).text.contains(marker)), "{layers}");
+                assert!(
+                    plan.kernels.iter().any(|kernel| emit(&plan, kernel, isa).text.body.contains(marker)),
+                    "{layers}"
+                );
             }
             inputs
                 .run_on(&plan, Target::Cpu(isa))
                 .iter()
                 .zip(&want)
                 .for_each(|(got, want)| assert_close(got, want, 1e-5));
+        }
+    }
+}
+
+/// CUDA folds in a pass of its own, which judges the CPU's.
+#[test]
+fn gradients_that_fold_their_own_margins_agree_with_a_separate_fold() {
+    for (layers, grid, boundary) in [
+        ("conv(2) |> group_norm(1) |> gelu |> conv(2, groups: 2, padding: mirror)", &[1100][..], "w"),
+        ("conv(4) |> conv(2, groups: 2, padding: edge) |> tanh |> conv(2, [1, 3])", &[35, 545], "w"),
+        ("conv(8, padding: mirror) |> group_norm(2) |> conv(8)", &[17, 17, 18], "w"),
+        ("conv(2) |> conv(2, [3, 5, 3], dilation: [1, 2, 1])", &[2, 7, 2], "wpw"),
+    ] {
+        let spec = spec(&format!("operator(u) {{ u |> {layers} |> linear(fields) }}"));
+        let domain = domain(grid, 2, boundary);
+        let inputs = Inputs::random(&spec, &domain);
+        let plan = spec.operator(&domain).unwrap().lower_with_gradients().unwrap().plan;
+        let folds = |plan: &Plan| plan.kernels.iter().filter(|own| matches!(own.work, Work::Fold { .. })).count();
+        assert!(folds(&plan) >= 2 && folds(&with_folds_joined(&plan)) == 0, "{layers}");
+        let want = inputs.run_on(&plan, Target::Cuda(false));
+        for isa in [Isa::available()[0], Isa::Baseline] {
+            let got = inputs.run_on(&plan, Target::Cpu(isa));
+            got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want, 1e-5));
+        }
+    }
+}
+
+#[test]
+fn bfloat16_rounds_the_factors_of_wide_products_and_no_more() {
+    let isa = match Isa::available()[0].with_precision(Precision::Bf16) {
+        Ok(isa) => isa,
+        Err(refusal) => return assert!(refusal.to_string().contains("AVX-512 BF16")),
+    };
+    for (layers, roundings) in [
+        ("linear(33) |> gelu |> linear(47) |> conv(40, 3, 2) |> conv_transpose(20) |> linear(fields)", 0.1..2.0),
+        ("linear(17) |> conv(25, 2, 2) |> group_norm(1) |> conv_transpose(19, 3, 2) |> linear(fields)", 0.1..2.0),
+        ("linear(15) |> gelu |> linear(40) |> linear(fields)", 0.0..1e-4),
+    ] {
+        let (spec, domain) = (spec(&format!("operator(u) {{ u |> {layers} }}")), domain(&[14, 22], 2, "wp"));
+        let inputs = Inputs::random(&spec, &domain);
+        let [got, want] = [isa, Isa::Avx512].map(|isa| inputs.fused_gradients(&spec, &domain, Target::Cpu(isa)));
+        for (got, want) in got.iter().zip(&want) {
+            let found = relative_error(got, want) * 256.0;
+            assert!(roundings.contains(&found), "{layers}: {found}");
         }
     }
 }

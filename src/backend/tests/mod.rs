@@ -4,7 +4,10 @@ mod forward;
 mod gradients;
 mod graphs;
 mod least_squares;
+mod neon;
 mod phi;
+mod round_trips;
+mod steady;
 mod tangents;
 mod tiles;
 mod transforms;
@@ -73,7 +76,7 @@ impl Inputs {
         match port {
             Input::State => &self.u,
             Input::Theta => &self.theta,
-            Input::Time => &[0.25],
+            Input::Time => &[0.25, 0.5],
             Input::Cotangent => &self.cotangent,
             Input::Constants => &self.constants,
             Input::Tangent => &self.tangent,

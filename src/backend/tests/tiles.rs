@@ -3,8 +3,8 @@
 use itertools::{Itertools, izip};
 
 use super::{Inputs, Target};
+use crate::backend::Precision;
 use crate::backend::cpu::Isa;
-use crate::backend::cuda::Precision;
 use crate::backend::cuda::schedule::Schedule;
 use crate::backend::{Backend, Sums};
 use crate::testing::{domain, emulated, relative_error, spec};

@@ -4,13 +4,14 @@
 
 use std::collections::HashMap;
 use std::path::Path;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::thread::ThreadId;
 
 use itertools::{Itertools, iproduct, izip};
 use rayon::prelude::*;
 
 use super::{MAX_VALUES, Request, Simulation};
+use crate::base::locks::locked;
 use crate::base::text::grouped;
 use crate::config::Grid;
 use crate::data::storage::array::Steps;
@@ -91,7 +92,7 @@ impl Simulator {
         if let Some(frames) = self.stored.get(trajectory) {
             return Ok(frames.clone());
         }
-        let latest = || self.latest.lock().unwrap_or_else(PoisonError::into_inner);
+        let latest = || locked(&self.latest);
         let reader = std::thread::current().id();
         if let Some((_, frames)) = latest().get(&reader).filter(|(index, _)| *index == trajectory) {
             return Ok(frames.clone());

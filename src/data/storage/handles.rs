@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{Seek, SeekFrom, Write};
 use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use lru::LruCache;
 use memmap2::{Mmap, MmapOptions};
@@ -12,6 +12,7 @@ use memmap2::{Mmap, MmapOptions};
 use super::h5;
 use super::memory::Array;
 use super::raw::Address;
+use crate::base::locks::locked;
 use crate::data::{Fault, Read};
 
 const FILES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
@@ -40,10 +41,6 @@ impl Default for Handles {
     }
 }
 
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
 pub fn no_scratch(fault: std::io::Error) -> Fault {
     let folder = std::env::temp_dir();
     format!("it cannot be unpacked into {}: {fault}. Set TMPDIR to a folder with room", folder.display()).into()
@@ -55,12 +52,12 @@ impl Handles {
     }
 
     pub fn file(&self, path: &Path) -> Read<hdf5::File> {
-        lock(&self.files).try_get_or_insert(path.into(), || h5::open(path)).cloned()
+        locked(&self.files).try_get_or_insert(path.into(), || h5::open(path)).cloned()
     }
 
     pub fn dataset(&self, path: &Path, name: &str) -> Read<hdf5::Dataset> {
         let open = || self.file(path)?.dataset(name).map_err(|_| format!("`{name}` is missing").into());
-        lock(&self.datasets).try_get_or_insert((path.into(), name.into()), open).cloned()
+        locked(&self.datasets).try_get_or_insert((path.into(), name.into()), open).cloned()
     }
 
     pub fn mapping(&self, path: &Path, start: Address, len: u64) -> Read<Arc<Mmap>> {
@@ -72,16 +69,16 @@ impl Handles {
             // As with any mapping, another program that cuts the file short meanwhile ends this one with SIGBUS.
             Ok(Arc::new(unsafe { MmapOptions::new().offset(start.offset).len(len as usize).map(file) }?))
         };
-        let open = || match &*lock(&self.scratch) {
+        let open = || match &*locked(&self.scratch) {
             Some(scratch) if start.is_unpacked => map(scratch),
             _ => map(&File::open(path)?),
         };
-        lock(&self.mappings).try_get_or_insert((path.into(), start, len), open).cloned()
+        locked(&self.mappings).try_get_or_insert((path.into(), start, len), open).cloned()
     }
 
     /// Copies a stream to the scratch file. Gives its place there, and its length.
     pub fn unpack(&self, mut stream: impl std::io::Read) -> Read<(Address, u64)> {
-        let mut scratch = lock(&self.scratch);
+        let mut scratch = locked(&self.scratch);
         let file = match &mut *scratch {
             Some(file) => file,
             none => none.insert(tempfile::tempfile().map_err(no_scratch)?),

@@ -15,6 +15,12 @@ INLINE float weight(const float *weights, idx out, idx in, idx tap) {
                       : weights[(out * GROUP_INPUTS + in) * TAPS + tap];
 }
 
+#ifdef FOLDS_X
+#include "margins.h"
+#else
+INLINE void add_margins(Args a, float *staged, idx group, Box box) {}
+#endif
+
 INLINE void conclude_box(Args a, double *partials, idx task, Box box) {
     clear_tallies(partials, task);
     /* The box's cells, in spans as long as they are contiguous. */

@@ -1,16 +1,6 @@
 /* Transforms of many lines. A bundle has a line in each lane: neighbours along the later axes or, for the last axis,
  * lines that follow each other, which are transposed on their way in and out. */
 
-#include "fft.h"
-
-static const float roots[] = {ROOTS};
-static const int places[] = {PLACES};
-
-static __attribute__((noinline)) void fft(float *x) {
-    const Passes passes = {x, LANES, 0, 0, x, roots, LENGTH};
-    PASSES
-}
-
 #define VECTORS(values) (values)
 INLINE idx place(idx k) { return places[k] * LANES; }
 INLINE Complex factor(const float *table, idx i) { return root(table, i); }

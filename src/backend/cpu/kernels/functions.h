@@ -13,8 +13,13 @@ LANEWISE(f_cos, __builtin_cosf)
 INLINE vec f_neg(vec x) { return -x; }
 INLINE vec f_abs(vec x) { return (vec)((ivec)x & 0x7fffffff); }
 INLINE vec f_sign(vec x) { return indicator(x > 0.0f) - indicator(x < 0.0f); }
+#if LANES == 8
+INLINE vec f_max(vec a, vec b) { return __builtin_ia32_maxps256(b, a); }
+INLINE vec f_min(vec a, vec b) { return __builtin_ia32_minps256(b, a); }
+#else
 INLINE vec f_max(vec a, vec b) { return choose(a < b, b, a); }
 INLINE vec f_min(vec a, vec b) { return choose(b < a, b, a); }
+#endif
 
 /* 1.5 * 2^23: adding it leaves the nearest integer in the low bits. */
 #define ROUNDER 12582912.0f

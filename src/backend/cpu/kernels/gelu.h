@@ -52,17 +52,17 @@ INLINE vec sixteenth_power(vec x) {
 
 /* x P(Z < x) = max(x, 0) - |x| P(Z > |x|). */
 INLINE vec f_gelu(vec x) {
-    vec a = f_abs(x), positive = (vec)((ivec)x & ~((ivec)x >> 31));
-    return positive - a / sixteenth_power(tail_polynomial(a));
+    const vec a = f_abs(x);
+    return f_max(x, splat(0)) - a / sixteenth_power(tail_polynomial(a));
 }
 
-/* The derivative of f_gelu as it is computed, which is within 2e-6 of the true one. */
+/* The slope, less a half, is odd. For a >= 0 it is 1 + above(a) / below(a)^8, by a minimax fit that is within 7e-7. */
 INLINE vec f_gelu_slope(vec x) {
-    vec a = f_min(f_abs(x), splat(10)), inverse = 1.0f / tail_polynomial(a), tail = sixteenth_power(inverse);
-    vec slope = (a * TAIL(96 * 0.0000053830) + TAIL(80 * 0.0000488906)) * a + TAIL(64 * 0.0000380036);
-    slope = ((slope * a + TAIL(48 * 0.0032776263)) * a + TAIL(32 * 0.0211410061)) * a + TAIL(16 * 0.0498673470);
-    vec below = tail - tail * (a * slope * inverse);
-    return choose(x < 0.0f, below, 1.0f - below);
+    const vec a = f_min(f_abs(x), splat(10)), above = ((a * 0.0182528035f - 0.233388668f) * a + 0.83022071f) * a - 0.5f;
+    vec below = ((a * 0.000247642143f - 4.4009903e-5f) * a + 0.00380087231f) * a + 0.0452910729f;
+    below = (below * a - 0.00809081243f) * a + 1.0f;
+    below *= below, below *= below;
+    return 0.5f + (vec)((uvec)(0.5f + above / (below * below)) ^ ((uvec)x & 0x80000000u));
 }
 
 #endif

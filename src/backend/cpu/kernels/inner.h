@@ -9,6 +9,9 @@ INLINE void correlate_block(const float *coarse, const float *staged, float *to,
     UNROLLED for (int l = 0; l < BLOCK_LINES; l++)
         lines[l] = staged + line_offset(LINES % BLOCK_LINES ? MIN(line + l, LINES - 1) : line + l);
     vec sums[ROUND_UP(BLOCK, LANES)] = {0};
+#if REUSED_ROWS
+    correlate_rows(sums, rows[0], lines[0], span);
+#endif
     FOR_SPAN(span, at, staged_at, n, {
         UNROLLED for (int r = 0; r < BLOCK_ROWS && STREAMS ; r++) load(rows[r] + at + READ_AHEAD, SOON);
         UNROLLED for (int r = 0; r < BLOCK_ROWS; r++)

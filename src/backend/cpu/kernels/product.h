@@ -64,15 +64,62 @@ INLINE void store_columns(Args a, const vec *phases, unsigned long row, idx colu
     }
 }
 
-INLINE void compute_block(Args a, const float *staged, idx group, idx first, int rows, idx column) {
-    const float *weights = a.tensor[WEIGHTS] + group * GROUP_OUTPUTS * GROUP_INPUTS * KERNEL_Z * KERNEL_Y * KERNEL_X;
-    vec sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
-    ROLLED for (idx line = 0; line < GROUP_INPUTS * WINDOW; line++)
+#define LINES (GROUP_INPUTS * WINDOW)
+
+#if ROUNDS
+#include "bfloat.h"
+
+#define PAIRS DIV_CEIL(LINES, 2)
+#define WORD(row, pair) (TRANSPOSED ? (pair) * ROUND_UP(BLOCK_ROWS, LANES) + (row) : (row) * ROUND_UP(PAIRS, LANES) + (pair))
+
+/* Each pair of lines becomes one line of words. */
+INLINE void round_lines(float *staged) {
+    ROLLED for (idx pair = 0; pair < PAIRS; pair++)
+        for (idx i = 0; i < TILE_COLUMNS; i += LANES) {
+            const float *first = staged + 2 * pair * LINE_PITCH + i;
+            const vec second = 2 * pair + 1 < LINES ? load(first + LINE_PITCH, LANES) : splat(0);
+            store(staged + pair * LINE_PITCH + i, paired(load(first, LANES), second), LANES);
+        }
+}
+
+INLINE vec weights_of_line(const float *weights, idx first, int rows, idx line) {
+    vec found = {0};
+    if (LINES % 2 && line == LINES) return found;
+    if (TAPS_ARE_PHASES) return load(weights + line * (GROUP_OUTPUTS * PHASES) + first, rows);
+    for (int row = 0; row < rows; row++) found[row] = weight(weights, first + row, line);
+    return found;
+}
+
+INLINE void round_weights(float *words, const float *weights, idx first, int rows) {
+    ROLLED for (idx row = 0; row < rows && !TRANSPOSED; row++) round_run(words + WORD(row, 0), weights + (first + row) * LINES, LINES);
+    for (idx row = 0; row < rows && TRANSPOSED; row += LANES)
+        ROLLED for (idx pair = 0; pair < PAIRS; pair++) {
+            const int n = MIN(LANES, rows - row);
+            const vec even = weights_of_line(weights, first + row, n, 2 * pair), odd = weights_of_line(weights, first + row, n, 2 * pair + 1);
+            store(words + WORD(row, pair), paired(even, odd), LANES);
+        }
+}
+
+INLINE void multiply(vec (*sums)[BLOCK_VECTORS], const float *words, const float *staged, idx first, int rows) {
+    ROLLED for (idx pair = 0; pair < PAIRS; pair++)
+        UNROLLED for (int row = 0; row < rows; row++)
+            UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++)
+                sums[row][v] = add_products(sums[row][v], each_lane(words + WORD(row, pair)), load(staged + pair * LINE_PITCH + v * LANES, LANES));
+}
+#else
+INLINE void multiply(vec (*sums)[BLOCK_VECTORS], const float *weights, const float *staged, idx first, int rows) {
+    ROLLED for (idx line = 0; line < LINES; line++)
         UNROLLED for (int row = 0; row < rows; row++) {
             const float w = weight(weights, first + row, line);
             UNROLLED for (int v = 0; v < BLOCK_VECTORS; v++)
                 sums[row][v] += w * load(staged + line * LINE_PITCH + v * LANES, LANES);
         }
+}
+#endif
+
+INLINE void compute_block(Args a, const float *weights, const float *staged, idx group, idx first, int rows, idx column) {
+    vec sums[BLOCK_ROWS][BLOCK_VECTORS] = {0};
+    multiply(sums, weights, staged, first, rows);
     /* A copy, so that a loop over the results does not keep the sums out of registers. */
     vec results[BLOCK_ROWS / UP_X * BLOCK_VECTORS][UP_X];
     UNROLLED for (int row = 0; row < rows; row++)
@@ -84,18 +131,38 @@ INLINE void compute_block(Args a, const float *staged, idx group, idx first, int
     }
 }
 
+/* Rows first..last in whole blocks and then the rest, for the staged columns. */
+#define REST (SHARE * PHASES % BLOCK_ROWS)
+
+#if ROUNDS
+INLINE void compute_rows(Args a, const float *weights, float *scratch, idx group, idx first, int rows, idx begin, idx end) {
+    round_weights(scratch + WORDS_START, weights, first, rows);
+    ROLLED for (idx i = 0; i < end - begin; i += BLOCK_VECTORS * LANES)
+        compute_block(a, scratch + WORDS_START, scratch + i, group, first, rows, begin + i);
+}
+
+INLINE void sweep(Args a, const float *weights, float *scratch, idx group, idx first, idx last, idx begin, idx end) {
+    round_lines(scratch);
+    ROLLED for (idx row = first; row < last; row += BLOCK_ROWS) compute_rows(a, weights, scratch, group, row, BLOCK_ROWS, begin, end);
+    if (REST) compute_rows(a, weights, scratch, group, last, REST, begin, end);
+}
+#else
+INLINE void sweep(Args a, const float *weights, float *scratch, idx group, idx first, idx last, idx begin, idx end) {
+    ROLLED for (idx i = 0; i < end - begin; i += BLOCK_VECTORS * LANES) {
+        ROLLED for (idx row = first; row < last; row += BLOCK_ROWS) compute_block(a, weights, scratch + i, group, row, BLOCK_ROWS, begin + i);
+        if (REST) compute_block(a, weights, scratch + i, group, last, REST, begin + i);
+    }
+}
+#endif
+
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
     const idx begin = first_column(task), end = COLUMNS % TILE_COLUMNS ? MIN(begin + TILE_COLUMNS, COLUMNS) : begin + TILE_COLUMNS;
-    const idx rest = SHARE * PHASES % BLOCK_ROWS;
     for (idx c = first_channel(task); c < MIN(first_channel(task) + TILE_CHANNELS, CHANNELS); c += SHARE) {
-        const idx group = c / GROUP_OUTPUTS, first = c % GROUP_OUTPUTS * PHASES, last = first + SHARE * PHASES - rest;
+        const idx group = c / GROUP_OUTPUTS, first = c % GROUP_OUTPUTS * PHASES;
+        const float *weights = a.tensor[WEIGHTS] + group * GROUP_OUTPUTS * GROUP_INPUTS * KERNEL_Z * KERNEL_Y * KERNEL_X;
         stage_columns(a, scratch, group * GROUP_INPUTS, GROUP_INPUTS, begin, end);
-        ROLLED for (idx i = 0; i < end - begin; i += BLOCK_VECTORS * LANES) {
-            ROLLED for (idx row = first; row < last; row += BLOCK_ROWS)
-                compute_block(a, scratch + i, group, row, BLOCK_ROWS, begin + i);
-            if (rest) compute_block(a, scratch + i, group, last, rest, begin + i);
-        }
+        sweep(a, weights, scratch, group, first, first + SHARE * PHASES - REST, begin, end);
     }
     clear_tallies(partials, task);
     /* The outputs of whole rows are contiguous through their phases along y. */

@@ -181,5 +181,3 @@ INLINE ivec on_face(idx p, unsigned step, unsigned length) {
 
 INLINE vec indicator(ivec mask) { return (vec)(mask & (ivec)splat(1)); }
 INLINE vec marked(ivec mask, int n) { return indicator(mask); }
-
-typedef struct { float *tensor[ARGUMENTS]; } Args;

@@ -51,6 +51,7 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
                         compute_block(a, staged, group, c, BLOCK_CHANNELS, box, z, y, x);
                     if (rest) compute_block(a, staged, group, GROUP_OUTPUTS - rest, rest, box, z, y, x);
                 }
+        add_margins(a, staged, group, box);
     }
     conclude_box(a, partials, task, box);
 }

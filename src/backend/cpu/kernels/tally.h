@@ -12,7 +12,7 @@
 INLINE float *destination(Args a, idx c, idx t, idx p) { return DEFERRED; }
 INLINE void hand_over(Args a, idx c, idx t, idx p, int n, vec computed) { store(destination(a, c, t, p), computed, n); }
 INLINE void apply_deferred(Args a, idx first, idx channels, idx t, idx p, idx length) {
-    ROLLED for (idx c = first; c < first + channels; c++)
+    ROLLED for (idx c = first; HAS_EXPRESSION && c < first + channels; c++)
         FOR_VECTORS(i, n, length, output(a, c, t, p + i, n, load(destination(a, c, t, p + i), n)));
 }
 #else

@@ -85,5 +85,6 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
                                     staged + in * CHANNEL_PITCH + z * PLANE_PITCH + y * ROW_PITCH + x, ROW_PITCH);
             if (z >= REACH(Z)) compute_band(a, products, weights, ring, group, box, z - REACH(Z), y);
         }
+    add_margins(a, staged, group, box);
     conclude_box(a, partials, task, box);
 }

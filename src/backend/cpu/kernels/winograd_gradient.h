@@ -5,6 +5,8 @@
 
 #include "box.h"
 #include "transforms.h"
+#define ALWAYS_IN_PARTS 1
+#include "parts.h"
 
 #define VECTORS DIV_CEIL(TILE_X, LANES)
 #define BANDS DIV_CEIL(TILE_Y, 4)
@@ -77,7 +79,7 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
                 }
         }
     }
-    double *own = partials + (part * GROUPS + group) * GROUP_WEIGHTS;
+    float *own = part_of(partials, part) + group * GROUP_WEIGHTS;
     for (idx out = 0; out < GROUP_OUTPUTS; out++)
         for (idx in = 0; in < GROUP_INPUTS; in++)
             for (idx kz = 0; kz < KERNEL_Z; kz++)
@@ -91,5 +93,3 @@ void run(const Args *args, idx task, float *scratch, double *partials) {
                     }
                 }
 }
-
-#include "parts.h"

@@ -16,6 +16,7 @@ use super::{Address, Command, Driver, Gemm, Launch, Matrix};
 use crate::backend::cuda::Cuda;
 use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
+use crate::base::locks::locked;
 use crate::{Error, Result};
 
 /// A misaligned wide load, or an index beyond an array, stops the process as it would stop a GPU's kernel.
@@ -70,7 +71,7 @@ impl Emulated {
     }
 
     fn memory(&self) -> std::sync::MutexGuard<'_, HashMap<Address, Vec<Quad>>> {
-        self.memory.lock().unwrap_or_else(|poisoned| poisoned.into_inner())
+        locked(&self.memory)
     }
 
     /// Blocks and their threads take their turns in a new order each time.

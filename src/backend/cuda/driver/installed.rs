@@ -14,7 +14,7 @@ use libloading::Library;
 
 use super::real::failed;
 use crate::backend::cuda::nvrtc::{Nvrtc, Version};
-use crate::backend::pool::locked;
+use crate::base::locks::locked;
 use crate::{Error, Result};
 
 /// The major releases of CUDA that discoc runs on, from the newest.

@@ -11,8 +11,8 @@ use super::installed::{self, Found};
 use super::uploads::Uploads;
 use super::{Address, Command, Driver};
 use crate::backend::cuda::nvrtc::{Nvrtc, Version};
-use crate::backend::pool::locked;
 use crate::base::cache::Cache;
+use crate::base::locks::locked;
 use crate::{Error, Result};
 
 /// Handles are kept as numbers: the driver's own are safe to use from any thread.

@@ -1,0 +1,58 @@
+//! Lets a convolution's gradient fold its own margins, by `margins.h`. That saves a pass, and keeps rows aligned.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+
+use itertools::{Itertools, izip};
+
+use super::source::Source;
+use crate::graph::op::{Conv, ConvAxis, Margin, Padding};
+use crate::graph::plan::{Kernel, Plan, Term, Work};
+
+/// The plan that the CPU runs. Its tensors are those of `plan`.
+pub fn with_folds_joined(plan: &Plan) -> Cow<'_, Plan> {
+    let stores = plan.kernels.iter().enumerate().filter_map(|(index, own)| Some((own.result.as_ref()?.to, index)));
+    let writers: HashMap<_, _> = stores.collect();
+    let uses = plan.kernels.iter().flat_map(Kernel::tensors).counts();
+    let mut joined = HashMap::new();
+    for (index, fold) in plan.kernels.iter().enumerate() {
+        if let Work::Fold { margins, padded } = fold.work
+            && let Some(&writer) = writers.get(&padded).filter(|_| uses[&padded] == 2 && !plan.accumulates(fold))
+            && let Some(both) = join(&plan.kernels[writer], fold, margins)
+        {
+            joined.extend([(writer, None), (index, Some(both))]);
+        }
+    }
+    if joined.is_empty() {
+        return Cow::Borrowed(plan);
+    }
+    let kernels = plan.kernels.iter().enumerate();
+    let kernels = kernels.filter_map(|(index, own)| joined.remove(&index).unwrap_or_else(|| Some(own.clone())));
+    Cow::Owned(Plan { kernels: kernels.collect(), tensors: plan.tensors.clone(), workspace: plan.workspace })
+}
+
+fn join(gradient: &Kernel, fold: &Kernel, margins: [Margin; 3]) -> Option<Kernel> {
+    let Work::Conv { conv, input, weights } = &gradient.work else { return None };
+    let is_plain = gradient.result.as_ref()?.value.term == Term::Computed && gradient.statistics.is_empty();
+    let suits = |(axis, margin, cells): (ConvAxis, Margin, usize)| {
+        margin.padding == Padding::Zero || (axis.kernel, axis.dilation, margin.before) == (3, 1, 1) && cells > 1
+    };
+    let suits = conv.transposed && !conv.is_strided() && izip!(conv.axes, margins, fold.shape.grid()).all(suits);
+    let axes =
+        [0, 1, 2].map(|axis| ConvAxis { before: conv.axes[axis].before + margins[axis].before, ..conv.axes[axis] });
+    (is_plain && suits && input.shape.grid() == fold.shape.grid()).then(|| Kernel {
+        work: Work::Conv { conv: Conv { axes, ..*conv }, input: input.clone(), weights: *weights },
+        folds: Some(margins),
+        flops: gradient.flops,
+        ..fold.clone()
+    })
+}
+
+/// For a kernel that stages `channels` in boxes of `tile`. Gives the scratch that it takes after those.
+pub fn define(source: &mut Source, windows: [ConvAxis; 3], channels: usize, tile: [usize; 3]) -> usize {
+    let Some(margins) = source.kernel.folds else { return 0 };
+    source.per_axis("FOLDS", margins.map(|margin| (margin.padding != Padding::Zero).into()));
+    source.per_axis("INSET", margins.map(|margin| (margin.padding == Padding::Reflect).into()));
+    let column = tile[1].next_multiple_of(source.target.lanes()) + windows[1].reach();
+    channels * (tile[0] + windows[0].reach()) * column
+}

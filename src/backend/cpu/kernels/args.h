@@ -1,0 +1,1 @@
+typedef struct { float *tensor[ARGUMENTS]; } Args;
