@@ -1,6 +1,6 @@
 """Times discoc beside PyTorch, torch.compile and ONNX Runtime on the paper's model, and prints a table. gpu.py does so for a GPU.
 
-    python benches/compare.py [--discoc BINARY] [--quick]
+    python benches/compare.py [--discoc BINARY] [--quick] [--precision bf16]
 """
 
 import argparse
@@ -31,12 +31,13 @@ def whole_model(batch: int) -> tuple[str, str, str]:
     return f"101M model, 128², batch {batch}", f"{SQUARE} --batch {batch}", "discover,predict,train"
 
 
-def compare(discoc: Path, threads: int, quick: bool) -> None:
-    engines = ["eager", *["compile"] * (not quick), "onnx"]
+def compare(discoc: Path, threads: int, quick: bool, precision: str) -> None:
+    is_exact = precision == "fp32"
+    engines = ["eager", *["compile"] * (not quick), *["onnx"] * is_exact]
     print("| workload | job | discoc, ms |", " | ".join(engines), "| ratio to the fastest |")
     print("|---|---|" + "--:|" * (len(engines) + 2))
-    for name, shape, jobs in [*WORKLOADS, whole_model(2)]:
-        common = [*shape.split(), "--threads", threads]
+    for name, shape, jobs in [*WORKLOADS * is_exact, whole_model(2)]:
+        common = [*shape.split(), "--threads", threads, "--precision", precision]
         ours = json.loads(output(discoc, "bench", "disco", *common, "--jobs", jobs, "--json"))
         theirs = []
         for engine in engines:
@@ -55,5 +56,6 @@ if __name__ == "__main__":
     parser.add_argument("--discoc", type=lambda text: Path(text).resolve(), default=HERE.parent / "target/release/discoc")
     parser.add_argument("--threads", type=int, default=2)
     parser.add_argument("--quick", action="store_true", help="leave out torch.compile, which takes minutes")
+    parser.add_argument("--precision", default="fp32", choices=["fp32", "bf16"], help="bf16: the whole model alone, beside autocast")
     args = parser.parse_args()
-    compare(args.discoc, args.threads, args.quick)
+    compare(args.discoc, args.threads, args.quick, args.precision)

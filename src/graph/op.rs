@@ -194,6 +194,7 @@ impl Binary {
 /// One part of a function of exponential integrators: φ₀ = exp, and φₖ₊₁(z) = (φₖ(z) - 1 / k!) / z.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Phi {
+    /// At most 3.
     pub order: usize,
     pub imaginary: bool,
     /// Its derivative, for gradients.

@@ -49,12 +49,17 @@ pub fn locate(toolchain: &Toolchain, texts: &[&Text]) -> Result<Vec<Located>> {
 
 /// The `missing` texts that each library takes. The longest come first, so that all threads end at about one time.
 fn shares(texts: &[&Text], missing: Vec<usize>) -> Vec<Vec<usize>> {
-    let most = missing.len().div_ceil(2 * rayon::current_num_threads()).clamp(LEAST_KERNELS, MOST_KERNELS);
+    let most = missing.len().div_ceil(rayon::current_num_threads()).clamp(LEAST_KERNELS, MOST_KERNELS);
     let missing =
         missing.into_iter().sorted_by_key(|&index| (&texts[index].head, texts[index].body.len())).collect_vec();
-    let shares = missing.chunk_by(|&a, &b| texts[a].head == texts[b].head).flat_map(|alike| alike.rchunks(most));
+    // Dealt out in turn, the long texts do not all fall to one library.
+    let deal = |alike: &[usize]| {
+        let count = alike.len().div_ceil(most);
+        (0..count).map(|first| alike[first..].iter().copied().step_by(count).collect_vec()).collect_vec()
+    };
+    let shares = missing.chunk_by(|&a, &b| texts[a].head == texts[b].head).flat_map(deal);
     let len = |share: &[usize]| share.iter().map(|&index| texts[index].body.len()).sum::<usize>();
-    shares.sorted_by_key(|share| Reverse(len(share))).map(Vec::from).collect()
+    shares.sorted_by_key(|share| Reverse(len(share))).collect()
 }
 
 fn build(toolchain: &Toolchain, texts: &[&Text]) -> Result<Vec<Located>> {

@@ -2,8 +2,9 @@
 
 use super::text::Text;
 use super::{Isa, gelu};
+use crate::backend::expr::PhiFunction;
 use crate::backend::source::{self, Dialect, gcd, templates};
-use crate::graph::plan::{Place, Stored, TensorId, Term};
+use crate::graph::plan::{Expr, Place, Stored, TensorId, Term};
 
 pub type Source<'a> = source::Source<'a, Isa>;
 
@@ -47,6 +48,7 @@ impl Dialect for Isa {
         "parts.h",
         "peak.h",
         "phi_calls.h",
+        "phi_functions.h",
         "product.h",
         "product_gradient.h",
         "reduce.h",
@@ -150,7 +152,12 @@ impl Source<'_> {
             gelu::DEFINITIONS.iter().for_each(|(name, text)| self.define(name, text));
         }
         let mut preludes = String::new();
-        PRELUDES.iter().chain(shared).for_each(|prelude| Isa::include(&mut preludes, prelude));
+        let has_phi = self.kernel.exprs().flat_map(Expr::walk).any(|part| PhiFunction::of(part).is_some());
+        PRELUDES
+            .iter()
+            .chain(shared)
+            .chain(has_phi.then_some(&"phi_functions.h"))
+            .for_each(|prelude| Isa::include(&mut preludes, prelude));
         let text = self.text(&["args.h"], template, self.plan.accumulates(self.kernel));
         Unit { text: Text::new(&text, &preludes), args: self.args.tensors, tasks, scratch, partials: 0 }
     }

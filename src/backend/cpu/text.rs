@@ -98,8 +98,8 @@ mod tests {
     #[test]
     fn no_template_declares_a_name_that_a_head_uses() {
         let template = |name: &str| Isa::TEMPLATES.iter().find(|(known, _)| *known == name).unwrap().1;
-        let preludes = ["simd.h", "functions.h", "gelu.h"];
-        let transforms = ["complex.h", "butterfly.h", "fft.h", "fft_line.h", "fft_bundle.h"];
+        let preludes = ["simd.h", "functions.h", "gelu.h", "complex.h", "phi.h", "phi_functions.h"];
+        let transforms = ["butterfly.h", "fft.h", "fft_line.h", "fft_bundle.h"];
         let others = Isa::TEMPLATES.iter().filter(|(name, _)| !preludes.contains(name) && !transforms.contains(name));
         let mut clashes = vec![];
         for (name, text) in others {
