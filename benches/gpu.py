@@ -6,9 +6,11 @@ It needs peer/requirements.txt and a C compiler. `make gpu-kit` packs it with a 
 """
 
 import argparse
+import atexit
 import importlib.util
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -30,6 +32,9 @@ from peer import disco_torch as disco
 
 # A name, a figure, and the most that it may be.
 Check = tuple[str, float, float]
+# A name, a shape, jobs and a precision.
+Row = tuple[str, str, str, str]
+PEERS = ["eager", "graphs", "compile"]
 DOMAINS = [((256,), ("periodic",)), ((32, 48), ("periodic", "wall")), ((8, 8, 16), ("wall",) * 3)]
 LIMITS = {"du": 1e-5, "next": 5e-5, "du_grad_theta": 2e-5, "du_grad_u": 2e-5, "next_grad_theta": 1e-3}
 SMALL_MODEL = [word for value in "dim=48 blocks=1 heads=2 hidden=16 depth=2 patch=4 context=4".split() for word in ("--set", value)]
@@ -41,18 +46,22 @@ class Unfinished(Exception):
     """A command has failed, or the time is up."""
 
 
+def stop(job: subprocess.Popen[str]) -> None:
+    """It has a session of its own, so that its children end with it."""
+    if job.poll() is None:
+        os.killpg(job.pid, signal.SIGKILL)
+
+
 def output(words: list[object], deadline: float) -> str:
     if (left := deadline - time.monotonic()) <= 0:
         raise Unfinished("not run: no time was left")
-    # In a session of its own, so that its children end with it.
     with subprocess.Popen(list(map(str, words)), stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True, start_new_session=True) as job:
         try:
             printed, errors = job.communicate(timeout=left)
         except subprocess.TimeoutExpired:
             raise Unfinished("not run: it was stopped when the time was up") from None
         finally:
-            if job.poll() is None:
-                os.killpg(job.pid, signal.SIGKILL)
+            stop(job)
     if job.returncode:
         raise Unfinished(f"failed: {(printed + errors).strip()[-1500:]}")
     return printed
@@ -130,26 +139,68 @@ def all_checks(args: argparse.Namespace, deadline: float) -> Iterator[tuple[str,
         yield from pool.map(verdict, checks, checks.values())
 
 
-def timings(args: argparse.Namespace, deadline: float) -> Iterator[tuple[str, bool]]:
-    """One job at a time has the GPU. torch.compile comes last, since it takes up to minutes for each workload."""
+class Peer:
+    """PyTorch on one workload. All peers compile side by side, which takes minutes, and are then timed one at a time."""
+
+    def __init__(self, args: argparse.Namespace, options: list[object]) -> None:
+        words = [sys.executable, "-B", HERE / "peer/bench.py", "--device", args.peer_device, *options, "--wait", "--engine", *PEERS]
+        self.errors = tempfile.TemporaryFile("w+")
+        self.job = subprocess.Popen(
+            list(map(str, words)), stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=self.errors, text=True, start_new_session=True
+        )
+        atexit.register(stop, self.job)
+
+    def wait_until_ready(self, deadline: float) -> None:
+        assert self.job.stdout
+        if select.select([self.job.stdout], [], [], max(deadline - time.monotonic(), 0))[0]:
+            self.job.stdout.readline()
+        else:
+            stop(self.job)
+
+    def times(self, deadline: float) -> tuple[list[dict[str, float]], str]:
+        """Those of the engines that have ended, and why any other has not."""
+        try:
+            printed, _ = self.job.communicate("\n", timeout=max(deadline - time.monotonic(), 0))
+        except subprocess.TimeoutExpired:
+            stop(self.job)
+            printed, _ = self.job.communicate()
+        self.errors.seek(0)
+        fault = "it was stopped" if self.job.returncode < 0 else self.errors.read().strip()[-1500:]
+        return [json.loads(line) for line in printed.splitlines()], fault if self.job.returncode else ""
+
+
+def timed_rows(args: argparse.Namespace) -> list[Row]:
     first = [] if args.small else [WORKLOADS[2], whole_model(8)]
     workloads = SMALL_WORKLOADS if args.small else [*first, *(own for own in WORKLOADS if own not in first)]
-    rows = [(*own, "fp32") for own in workloads] + [(*workloads[:2][-1], precision) for precision in ("tf32", "bf16")]
-    peer = [sys.executable, "-B", HERE / "peer/bench.py", "--device", args.peer_device, "--engine"]
-    engines = {"discoc": [args.discoc, "bench", "disco", "--json", "--device", args.device]}
-    engines |= {engine: [*peer, engine] for engine in ("graphs", "eager", "compile")}
-    times: dict[tuple[str, int], dict[str, Any]] = {}
-    for engine, command in engines.items():
-        for index, (name, shape, jobs, precision) in enumerate(rows):
-            try:
-                options = [*shape.split(), "--jobs", jobs, "--precision", precision, "--seconds", 0.5]
-                times[engine, index] = json.loads(output([*command, *options], deadline))
-            except Unfinished as fault:
-                yield f"- {engine} on {name} in {precision}: {fault}", engine == "discoc" and str(fault).startswith("failed")
+    return [(*own, "fp32") for own in workloads] + [(*workloads[:2][-1], precision) for precision in ("tf32", "bf16")]
+
+
+def options_of(row: Row) -> list[object]:
+    _, shape, jobs, precision = row
+    return [*shape.split(), "--jobs", jobs, "--precision", precision, "--seconds", 0.3]
+
+
+def timings(args: argparse.Namespace, peers: dict[Row, Peer], deadline: float) -> Iterator[tuple[str, bool]]:
+    """One job at a time has the GPU."""
+    for peer in peers.values():
+        peer.wait_until_ready((time.monotonic() + deadline) / 2)
+    times: dict[tuple[str, Row], dict[str, Any]] = {}
+    for row in timed_rows(args):
+        name, *_, precision = row
+        try:
+            times["discoc", row] = json.loads(output([args.discoc, "bench", "disco", "--json", "--device", args.device, *options_of(row)], deadline))
+        except Unfinished as fault:
+            yield f"- discoc on {name} in {precision}: {fault}", str(fault).startswith("failed")
+        found, why = peers[row].times(deadline)
+        times |= {(engine, row): own for engine, own in zip(PEERS, found)}
+        if why:
+            yield f"- PyTorch on {name} in {precision}: {why}", False
+    engines = ["discoc", *PEERS]
     yield f"\n| workload | precision | job | {', ms | '.join(engines)}, ms | ratio to the fastest |\n|---|---|---|" + "--:|" * 5, False
-    for index, (name, _, jobs, precision) in enumerate(rows):
+    for row in timed_rows(args):
+        name, _, jobs, precision = row
         for job in jobs.split(","):
-            ours, *theirs = (times.get((engine, index), {}).get(f"{job}_ms") for engine in engines)
+            ours, *theirs = (times.get((engine, row), {}).get(f"{job}_ms") for engine in engines)
             ratio = f"{min(filter(None, theirs)) / ours:.2f}×" if ours and any(theirs) else ""
             ratio += " at most, as a peer is missing" * (bool(ratio) and not all(theirs))
             cells = ("" if own is None else f"{own:.4g}" for own in (ours, *theirs))
@@ -173,7 +224,8 @@ def main() -> None:
     # PyTorch's own environment has NVIDIA's libraries, and discoc looks for them there.
     os.environ.setdefault("VIRTUAL_ENV", sys.prefix)
     began, seconds = time.monotonic(), 60 * args.minutes
-    stages = {"checks": all_checks(args, began + (1 if args.only else 0.4) * seconds), "timings": timings(args, began + seconds)}
+    peers = {row: Peer(args, options_of(row)) for row in timed_rows(args) if args.only != "checks"}
+    stages = {"checks": all_checks(args, began + (1 if args.only else 0.4) * seconds), "timings": timings(args, peers, began + seconds)}
     has_failed = False
     with args.out.open("w") as copy:
         for line, is_failure in chain(*(lines for stage, lines in stages.items() if args.only in (None, stage))):
