@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::Precision;
 use super::emit::Steps;
-use super::tiles::{Factor, Tiles};
+use super::tiles::{Factor, Multiplication};
 use crate::graph::op::{Contract, INDICES};
 use crate::graph::plan::TensorId;
 
@@ -82,10 +82,10 @@ impl Steps<'_> {
         let count = |tile_rows: usize, tile_columns: usize| {
             matrices * rows.div_ceil(tile_rows) * columns.div_ceil(tile_columns)
         };
-        let tiles = Tiles::fastest(depth, count, true, Precision::Fp32);
-        let [left, right] =
-            [of_left, of_right].map(|role| Factor { along_depth: role == Some(Role::Depth), is_wide: false });
-        let size = tiles.define(&mut source, left, right);
-        self.push_in_parts(source, "contract_tiles.cuh", size, tiles.splits, Precision::Fp32);
+        let factors = [of_left, of_right].map(|role| Factor { along_depth: role == Some(Role::Depth), is_wide: false });
+        let (precision, usual_batch) = (Precision::Fp32, self.usual_batch());
+        let tiles = Multiplication { factors, depth, can_split: true, precision, usual_batch }.fastest_tiles(count);
+        let size = tiles.define(&mut source);
+        self.push_in_parts(source, "contract_tiles.cuh", size, tiles.splits, precision);
     }
 }

@@ -1,95 +1,43 @@
 //! Tiling for `conv.cuh` and `correlate.cuh`.
 
-use super::emit::{SHARED, Size, Source, Steps};
+use std::iter::successors;
+
+use itertools::Itertools;
+
+use super::boxes::Boxes;
+use super::emit::{MULTIPROCESSORS, SHARED, Size, Steps};
 use super::windows::Windows;
 use super::{Precision, THREADS};
-use crate::backend::source::{even_parts, largest_divisor};
+use crate::backend::source::{gcd, largest_divisor};
 use crate::graph::op::Conv;
 use crate::graph::plan::{Expr, TensorId};
 
-/// Blocks for one sample of a weight gradient: with a batch, enough to fill a GPU.
-const GRADIENT_BLOCKS: usize = 128;
-const MOST_SPLITS: usize = 32;
+/// What a thread can hold in registers: of a convolution's results, and of a weight gradient's.
+const MOST_RESULTS: usize = 32;
+const MOST_SUMS: usize = 72;
+const MOST_THREAD_CELLS: usize = 16;
+/// A block spends most of its life waiting, so all should run at once: about two on each multiprocessor.
+const RESIDENT_THREADS: usize = 256 * THREADS;
+/// The cells that a block of a weight gradient has at once, counted for each of its jobs.
+const VISITED_CELLS: usize = 4096;
+const WARPS: usize = THREADS / 32;
 
-/// A box of a convolution's results.
-struct Boxes {
-    windows: Windows,
-    /// Whether its input's expression can give four cells at a time.
-    is_wide: bool,
-    tile: [usize; 3],
-}
-
-impl Boxes {
-    /// A box of at most `cells` cells. Rows of a warp's length keep loads and stores coalesced.
-    fn new(windows: Windows, is_wide: bool, cells: usize) -> Boxes {
-        let output = windows.output;
-        let row = if output[0] > 1 { 16 } else { 32 }.max(cells / (output[0] * output[1])).min(cells);
-        let x = if output[2] <= row { output[2] } else { even_parts(output[2], row, 1).next_multiple_of(8).min(row) };
-        let z = even_parts(output[0], (cells / x).isqrt().max(cells / x / output[1]), 1);
-        Boxes { windows, is_wide, tile: [z, even_parts(output[1], cells / x / z, 1), x] }
-    }
-
-    fn cells(&self) -> usize {
-        self.tile.iter().product()
-    }
-
-    fn count(&self) -> usize {
-        (0..3).map(|axis| self.windows.output[axis].div_ceil(self.tile[axis])).product()
-    }
-
-    /// The input cells that a box reads along an axis.
-    fn read(&self, axis: usize) -> usize {
-        let (tile, up, window) = (self.tile[axis], self.windows.up[axis], self.windows.axes[axis]);
-        let further = if tile.is_multiple_of(up) { tile / up - 1 } else { (tile - 1).div_ceil(up) };
-        further * window.stride + window.reach() + 1
-    }
-
-    /// If every box's rows can be loaded four cells at a time, the cells to stage before them.
-    fn lead(&self) -> Option<usize> {
-        let (tile, window) = (self.tile[2], self.windows.axes[2]);
-        let starts_aligned = tile >= self.windows.output[2]
-            || tile.is_multiple_of(self.windows.up[2]) && (tile / self.windows.up[2] * window.stride).is_multiple_of(4);
-        (starts_aligned && self.is_wide).then(|| window.before.next_multiple_of(4) - window.before)
-    }
-
-    fn staged(&self) -> [usize; 3] {
-        [self.read(0), self.read(1), self.lead().map_or(self.read(2), |lead| (lead + self.read(2)).next_multiple_of(4))]
-    }
-
-    fn staged_cells(&self) -> usize {
-        self.staged().iter().fold(1, |cells, len| len.saturating_mul(cells))
-    }
-
-    /// Defines what `box.cuh` needs.
-    fn define(&self, source: &mut Source, conv: &Conv, stages: bool) {
-        self.windows.define(source, conv);
-        source.per_axis("TILE", self.tile);
-        source.per_axis("STAGED", if stages { self.staged() } else { [1; 3] });
-        source.sizes(&[("STAGES", stages.into()), ("WIDE", self.lead().is_some().into())]);
-        source.sizes(&[("LEAD", self.lead().unwrap_or(0)), ("READ_X", self.read(2))]);
-    }
-}
-
-/// The largest box of up to `cells` cells for which `fits` holds, or else one that will not be staged.
-fn fitting(cells: usize, boxes: impl Fn(usize) -> Boxes, fits: impl Fn(&Boxes) -> bool) -> (Boxes, bool) {
-    let mut sizes = std::iter::successors(Some(cells), |&cells| (cells > 32).then_some(cells / 2));
-    sizes
-        .find_map(|cells| Some(boxes(cells)).filter(&fits))
-        .map_or_else(|| (boxes(cells), false), |found| (found, true))
+fn halvings(most: usize, least: usize) -> impl Iterator<Item = usize> + Clone {
+    successors(Some(most), move |&size| (size > least).then_some(size / 2))
 }
 
 impl Steps<'_> {
     pub(super) fn staged_conv(&mut self, conv: &Conv, windows: Windows, input: &Expr, weights: TensorId) {
-        let (shape, taps, is_phased) = (self.kernel.shape, conv.taps(), conv.transposed && conv.is_strided());
+        let (shape, taps) = (self.kernel.shape, conv.taps());
         let (inputs, outputs) = (input.shape.channels() / conv.groups, shape.channels() / conv.groups);
-        // Small results are spread over more threads. In a strided transpose, each cell has weights of its own.
-        let thread_channels = largest_divisor(outputs, if shape.len() >= 64 << 10 { 8 } else { 4 });
-        let thread_cells = if is_phased { 1 } else { (shape.len() / thread_channels / (8 << 10)).clamp(1, 4) };
-        let (group_teams, thread_cells) = (outputs / thread_channels, 1 << thread_cells.ilog2());
-        let team_threads = |boxes: &Boxes| boxes.cells().div_ceil(thread_cells);
+        let room = MOST_RESULTS / (1 + self.result_loads()).min(8);
+        let results = (self.usual_batch() * shape.len() / RESIDENT_THREADS).clamp(1, room);
+        let thread_channels = largest_divisor(outputs, results.clamp(4, 8));
+        let thread_cells = 1 << (results / thread_channels).clamp(1, MOST_THREAD_CELLS).ilog2();
+        let group_teams = outputs / thread_channels;
         // A block's channels are part of one group, or whole groups.
         let tile_channels = |boxes: &Boxes| {
-            let room = (THREADS / team_threads(boxes)).min(64 / thread_channels);
+            let room = (THREADS / boxes.places()).min(64 / thread_channels);
             let teams = if room < group_teams {
                 largest_divisor(group_teams, room)
             } else {
@@ -105,67 +53,94 @@ impl Steps<'_> {
                 .saturating_mul(tile_channels(boxes).div_ceil(outputs))
                 .saturating_add(taps * pitch(boxes))
         };
-        let cells = THREADS / largest_divisor(group_teams, 4) * thread_cells;
-        let (boxes, stages) = fitting(
-            cells,
-            |cells| Boxes::new(windows, self.is_wide(windows.input[2]), cells),
-            |boxes| per_input(boxes) <= SHARED,
-        );
+        let (span, is_wide) = (windows.axes.map(|axis| axis.kernel), self.is_wide(windows.input[2]));
+        let sizes =
+            halvings(THREADS / largest_divisor(group_teams, 4), 32).cartesian_product(halvings(thread_cells, 1));
+        let sized = sizes.map(|(places, cells)| Boxes::new(windows, span, is_wide, places, cells)).collect_vec();
+        let fitting = sized.iter().find(|boxes| per_input(boxes) <= SHARED);
+        let (boxes, stages) = (fitting.unwrap_or(&sized[0]), fitting.is_some());
 
         let (mut source, channels, chunk) =
-            (self.source(), tile_channels(&boxes), largest_divisor(inputs, SHARED / per_input(&boxes)));
-        source.function("input", input);
+            (self.source(), tile_channels(boxes), largest_divisor(inputs, SHARED / per_input(boxes)));
         source.arg("WEIGHTS", weights);
-        boxes.define(&mut source, conv, stages);
-        source.sizes(&[
-            ("GROUP_INPUTS", inputs),
-            ("GROUP_OUTPUTS", outputs),
-            ("CHUNK", chunk),
-            ("WEIGHT_PITCH", pitch(&boxes)),
-        ]);
-        source.sizes(&[
-            ("THREAD_CHANNELS", thread_channels),
-            ("THREAD_CELLS", thread_cells),
-            ("CELL_THREADS", team_threads(&boxes)),
-        ]);
-        let window = windows.axes[1].kernel * windows.axes[2].kernel;
+        windows.define(&mut source, conv);
+        boxes.define(&mut source, input, stages);
+        source.sizes(&[("GROUP_INPUTS", inputs), ("GROUP_OUTPUTS", outputs), ("CHUNK", chunk)]);
+        source.sizes(&[("WEIGHT_PITCH", pitch(boxes)), ("THREAD_CHANNELS", thread_channels)]);
+        let window = span[1] * span[2];
         source.unroll("WINDOW_LOOP", stages && window <= 9);
         source.define("INPUT_LOOP", if stages && window == 1 { "_Pragma(\"unroll 4\")" } else { "ROLLED" });
-        self.tallies(&mut source, channels, boxes.cells(), boxes.count());
+        let unit = self.whole_unit(&source, channels);
+        self.tallies(&mut source, channels, unit, boxes.count());
+        self.define_results(&mut source);
+        let piece = gcd(unit, thread_channels);
+        source.sizes(&[("PIECE", piece)]);
         let blocks = shape.channels() / channels * shape.frames() * boxes.count();
-        let threads = (channels / thread_channels * team_threads(&boxes)).next_multiple_of(32);
+        let threads = (channels / thread_channels * boxes.places()).next_multiple_of(32);
         // The weights start on 16 bytes.
-        let shared = if stages { chunk * per_input(&boxes) + 3 } else { 0 };
-        self.push(source, "conv.cuh", Size { blocks, threads, shared });
+        let staged = if stages { chunk * per_input(boxes) + 3 } else { 0 };
+        let moments = if self.kernel.statistics.is_empty() { 0 } else { 4 * channels / piece * boxes.places() };
+        self.push(source, "conv.cuh", Size { blocks, threads, shared: staged.max(moments) });
     }
 
     pub(super) fn staged_correlate(&mut self, conv: &Conv, windows: Windows, fine: &Expr, coarse: TensorId) {
-        let (shape, taps) = (self.plan.tensors[coarse].shape, conv.taps());
+        let shape = self.plan.tensors[coarse].shape;
         let (inputs, outputs) = (fine.shape.channels() / conv.groups, shape.channels() / conv.groups);
-        let (rows, block_lines) = (largest_divisor(outputs, 8), even_parts(inputs * taps, 9 * THREADS / 32, 1));
-        let lines = block_lines.div_ceil(THREADS / 32);
-        let warps = block_lines.div_ceil(lines);
-        let straddled = if (warps * lines).is_multiple_of(taps) { 0 } else { 1 };
-        let channels = ((warps * lines).div_ceil(taps) + straddled).min(inputs);
-        let fits = |boxes: &Boxes| boxes.staged_cells().saturating_mul(channels) <= SHARED;
-        let (boxes, stages) = fitting(512, |cells| Boxes::new(windows, self.is_wide(windows.input[2]), cells), fits);
-        let tiles = shape.channels() / rows * (inputs * taps).div_ceil(warps * lines);
-        let splits = (GRADIENT_BLOCKS / tiles).clamp(1, MOST_SPLITS).min(shape.frames() * boxes.count());
+        let rows = largest_divisor(outputs, 8);
+        let [_, along_y, along_x] = windows.axes.map(|axis| axis.kernel);
+        let tiling = |most_taps: usize, cells: usize| {
+            let x = largest_divisor(along_x, most_taps);
+            let span = [1, if x == along_x { largest_divisor(along_y, most_taps / x) } else { 1 }, x];
+            let thread_inputs = largest_divisor(inputs, most_taps.min(8) / (span[1] * x));
+            let group_jobs = largest_divisor(inputs / thread_inputs, WARPS);
+            let thread_cells = (if rows < 4 { 4 } else { 2 }).min(cells);
+            let places = (cells / group_jobs.next_power_of_two() / thread_cells).max(1);
+            let boxes = Boxes::new(windows, span, self.is_wide(windows.input[2]), places, thread_cells);
+            let groups = largest_divisor(conv.groups, (cells / boxes.cells()).min(WARPS) / group_jobs);
+            Correlation { boxes, span, rows, thread_inputs, tile_inputs: thread_inputs * group_jobs, groups }
+        };
+        let with_spans = halvings(VISITED_CELLS, THREADS).map(|cells| tiling(MOST_SUMS / rows, cells));
+        let mut tried = with_spans.chain(halvings(VISITED_CELLS, 1).map(|cells| tiling(1, cells)));
+        let tiles = tried.find(|tiles| tiles.staged() <= SHARED).expect("one tap on one cell fits");
+        let Correlation { boxes, span, thread_inputs, tile_inputs, groups, .. } = tiles;
+        let count = shape.channels() / groups / rows * (inputs / tile_inputs) * (conv.taps() / (span[1] * span[2]));
+        let wanted = 2 * MULTIPROCESSORS / (self.usual_batch() * count);
+        let visits = shape.frames() * boxes.count();
+        let splits = visits.div_ceil(visits.div_ceil(wanted.max(1)));
+        let jobs = groups * tile_inputs / thread_inputs;
+        let sharing = (WARPS / jobs).min(boxes.places().div_ceil(32));
 
         let mut source = self.source();
-        source.function("input", fine);
         source.arg("COARSE", coarse);
-        boxes.define(&mut source, conv, stages);
+        windows.define(&mut source, conv);
+        boxes.define(&mut source, fine, true);
+        source.per_axis("SPAN", span);
         source.sizes(&[("GROUP_INPUTS", inputs), ("GROUP_OUTPUTS", outputs), ("COARSE_FRAMES", shape.frames())]);
-        source.sizes(&[
-            ("ROWS", rows),
-            ("LINES", lines),
-            ("STAGED_CHANNELS", channels),
-            ("SPLITS", splits),
-            ("LINE_WARPS", warps),
-        ]);
-        let shared = if stages { channels * boxes.staged_cells() } else { 0 };
-        let size = Size { blocks: tiles * splits, threads: 32 * warps, shared };
+        source.sizes(&[("ROWS", rows), ("THREAD_INPUTS", thread_inputs), ("TILE_INPUTS", tile_inputs)]);
+        source.sizes(&[("TILE_GROUPS", groups), ("SHARING", sharing), ("SPLITS", splits)]);
+        let is_wide = [windows.output[2], boxes.tile[2]].iter().all(|cells| cells.is_multiple_of(4));
+        source.sizes(&[("COARSE_WIDE", (is_wide && self.is_aligned(coarse)).into())]);
+        let shared = tiles.staged().max(WARPS * MOST_SUMS);
+        let size = Size { blocks: count * splits, threads: 32 * jobs * sharing, shared };
         self.push_in_parts(source, "correlate.cuh", size, splits, Precision::Fp32);
+    }
+}
+
+/// A block's part of a weight gradient.
+#[derive(Clone, Copy)]
+struct Correlation {
+    boxes: Boxes,
+    span: [usize; 3],
+    rows: usize,
+    thread_inputs: usize,
+    tile_inputs: usize,
+    groups: usize,
+}
+
+impl Correlation {
+    /// Floats of both sides. The coarse one starts on 16 bytes.
+    fn staged(&self) -> usize {
+        let fine = self.boxes.staged_cells().saturating_mul(self.groups * self.tile_inputs);
+        fine.saturating_add(3 + self.groups * self.rows * self.boxes.cells())
     }
 }

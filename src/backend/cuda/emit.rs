@@ -7,7 +7,7 @@ use crate::Result;
 use crate::backend::Sums;
 use crate::backend::expr::PhiFunction;
 use crate::backend::fourier::{Passes, Recipe};
-use crate::backend::source::{self, Dialect, even_parts, gcd};
+use crate::backend::source::{self, Dialect, even_parts};
 use crate::graph::op::Transform;
 use crate::graph::plan::{Expr, Kernel, Place, Plan, TensorId, Work};
 
@@ -20,9 +20,10 @@ const MAP_TILE: usize = 1024;
 const MOST_LIGHT_TENSORS: usize = 20;
 /// Values for a block of transforms.
 const TRANSFORM_TILE: usize = 1024;
-/// Tiles are chosen so that this many samples fill so many multiprocessors, which an H100 has.
-/// They cannot follow the batch or the card, or a sample's bits would.
-pub(super) const USUAL_BATCH: usize = 8;
+/// Tiles are chosen so that this many samples fill so many multiprocessors, which an H100 has. Samples on large grids
+/// are taken to come in fewer. Tiles cannot follow the true batch or the card, or a sample's bits would.
+const USUAL_BATCH: usize = 8;
+const USUAL_CELLS: usize = USUAL_BATCH << 14;
 pub(super) const MULTIPROCESSORS: usize = 132;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -146,6 +147,12 @@ impl<'a> Steps<'a> {
         Source::new(self.plan, self.kernel, Cuda)
     }
 
+    pub(super) fn usual_batch(&self) -> usize {
+        let inputs = self.plan.tensors.iter().filter(|tensor| matches!(tensor.place, Place::Input { .. }));
+        let grid = inputs.map(|tensor| tensor.shape.cells()).find(|&cells| cells > 1);
+        (USUAL_CELLS / grid.unwrap_or(1)).clamp(1, USUAL_BATCH)
+    }
+
     fn races(&self) -> bool {
         self.is_of_batch && self.plan.accumulates(self.kernel)
     }
@@ -191,7 +198,7 @@ impl<'a> Steps<'a> {
     /// Gives its cost, which is the whole kernel's unless the caller changes it.
     pub(super) fn push(&mut self, mut source: Source, template: &'static str, size: Size) -> &mut Cost {
         source.sizes(&[("BLOCKS", size.blocks), ("SHARED_FLOATS", size.shared.next_multiple_of(4))]);
-        let text = source.text(&["member.cuh"], template, self.plan.accumulates(self.kernel) && self.detour.is_none());
+        let text = source.text(&["member.cuh"], template, self.adds());
         let operand = |&tensor: &TensorId| match self.detour {
             Some(at) if self.kernel.result.iter().any(|store| store.to == tensor) => Operand::Scratch(at),
             _ => Operand::Tensor(tensor),
@@ -222,11 +229,14 @@ impl<'a> Steps<'a> {
         let Some(store) = &self.kernel.result else { return };
         let len = self.kernel.shape.len();
         let is_of_batch = self.races();
-        let size = Size::new(len.div_ceil(if is_of_batch { USUAL_BATCH } else { 1 } * THREADS));
+        let team = if parts >= 8 { 8 } else { 1 };
+        let blocks = len.div_ceil(if is_of_batch { self.usual_batch() } else { 1 } * THREADS / team);
+        let size = Size { shared: THREADS, ..Size::new(blocks) };
         let constants = [
             ("ARGUMENTS", 1),
             ("BLOCKS", size.blocks),
-            ("SHARED_FLOATS", 0),
+            ("SHARED_FLOATS", size.shared),
+            ("TEAM", team),
             ("LENGTH", len),
             ("PARTS", parts),
             ("PARTS_AT", at),
@@ -243,16 +253,8 @@ impl<'a> Steps<'a> {
         self.all.push(Step::Kernel(Unit { text, template, args: vec![Operand::Tensor(store.to)], size, cost }));
     }
 
-    /// Defines what `tally.cuh` needs, for tiles of `channels` by `cells` that are `boxes` to a frame.
-    pub(super) fn tallies(&mut self, source: &mut Source, channels: usize, cells: usize, boxes: usize) {
-        let shape = self.kernel.shape;
-        // One group of all channels may end within a unit. Smaller units give each warp some work.
-        let mut unit = source.group_sizes().filter(|&size| size < shape.channels()).fold(channels, gcd);
-        while unit.is_multiple_of(2) && channels / unit < THREADS / 32 && unit * cells > 64 {
-            unit /= 2;
-        }
-        let at = self.reserve(4 * source.tallies() * shape.channels().div_ceil(unit) * shape.frames() * boxes);
-        source.sizes(&[("TILE_CHANNELS", channels), ("UNIT", unit), ("PARTIALS_AT", at)]);
+    pub(super) fn adds(&self) -> bool {
+        self.plan.accumulates(self.kernel) && self.detour.is_none()
     }
 
     pub(super) fn map(&mut self, mut source: Source, template: &'static str) {
@@ -260,13 +262,17 @@ impl<'a> Steps<'a> {
         let is_elementwise = template == "elementwise.cuh";
         // A thread with much to do has one value. A loop over several would hold all its tensors' addresses in registers.
         let is_heavy = template == "contract.cuh" || source.args.tensors.len() > MOST_LIGHT_TENSORS;
-        let tile = if is_heavy { THREADS } else { MAP_TILE };
         let run = if is_elementwise && !is_heavy && self.is_wide(shape.cells()) { 4 } else { 1 };
+        // Beside a product, only two blocks fit a multiprocessor. Each thread then needs several loads under way to keep memory busy.
+        let rounds = (self.usual_batch() * shape.len() / (2 * MULTIPROCESSORS * MAP_TILE)).clamp(1, run);
+        let tile = if is_heavy { THREADS } else { MAP_TILE << rounds.ilog2() };
         let cells = even_parts(shape.cells(), tile / shape.channels().min(4) / 32 * 32, 32).min(shape.cells());
         let channels = even_parts(shape.channels(), tile / cells.max(tile / THREADS), 1);
         let boxes = shape.cells().div_ceil(cells);
         source.sizes(&[("TILE_CELLS", cells), ("WIDE", (run > 1).into())]);
-        self.tallies(&mut source, channels, cells, boxes);
+        let unit = self.spread_unit(&source, channels, cells);
+        self.tallies(&mut source, channels, unit, boxes);
+        self.define_results(&mut source);
         let blocks = shape.channels().div_ceil(channels) * shape.frames() * boxes;
         let threads = (channels * cells / run).next_multiple_of(32).min(THREADS);
         let cost = self.push(source, template, Size { threads, ..Size::new(blocks) });
@@ -279,7 +285,7 @@ impl<'a> Steps<'a> {
         let reduced = source.reduction();
         let terms = self.kernel.shape.len() / reduced.len();
         // A team leaves each member a few terms, and a warp a sector's worth of neighbours.
-        let wanted = (USUAL_BATCH * reduced.len()).next_power_of_two().min(1 << 16);
+        let wanted = (self.usual_batch() * reduced.len()).next_power_of_two().min(1 << 16);
         let most = if reduced.grid()[2] >= 8 { THREADS / 8 } else { THREADS };
         let team = ((1 << 18) / wanted).min(most).min(1 << (terms / 4).max(1).ilog2());
         source.per_axis("OUT", reduced.grid());

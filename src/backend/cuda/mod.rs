@@ -1,6 +1,7 @@
 //! The CUDA back end. The same kernels run on a GPU, through `driver/real.rs`, or on the host, through `driver/emulated.rs`.
 
 mod attention;
+mod boxes;
 mod contract;
 mod conv;
 mod driver;
@@ -13,6 +14,7 @@ pub mod library;
 pub mod nvrtc;
 mod product;
 mod program;
+mod results;
 mod rows;
 mod runtime;
 pub mod schedule;
@@ -64,9 +66,11 @@ impl Dialect for Cuda {
         "product.cuh",
         "product_gradient.cuh",
         "reduce.cuh",
+        "results.cuh",
         "shim.h",
         "solve.cuh",
         "stage.cuh",
+        "statistics.cuh",
         "sum_parts.cuh",
         "tally.cuh",
         "taps.cuh",

@@ -2,7 +2,7 @@
 
 use super::Precision;
 use super::emit::{Operand, Product, ProductKind, Source, Step, Steps};
-use super::tiles::{Factor, Tiles};
+use super::tiles::{Factor, Multiplication};
 use super::windows::Windows;
 use crate::graph::op::Conv;
 use crate::graph::plan::{Expr, Place, Store, TensorId, Term};
@@ -11,8 +11,8 @@ use crate::graph::plan::{Expr, Place, Store, TensorId, Term};
 const LEAST_SIDE: usize = 16;
 /// At one position, a layer with so many weights goes to cuBLAS, which reads them once for all samples.
 const LEAST_FOR_CUBLAS: usize = 1 << 18;
-/// So many needless evaluations of a costly expression, in each sample, take about as long as a launch.
-const LEAST_SAVED: usize = 1 << 18;
+/// So many needless evaluations of a costly expression take about as long as a launch.
+const LEAST_SAVED: usize = 1 << 22;
 
 impl Steps<'_> {
     pub(super) fn conv(&mut self, conv: &Conv, input: &Expr, weights: TensorId) {
@@ -65,7 +65,8 @@ impl Steps<'_> {
     /// Defines `input`. One that is costly is written out first if the tiles would evaluate it many times over.
     fn define_input(&mut self, source: &mut Source, input: &Expr, evaluations: usize) {
         let is_repeated = evaluations >= if self.precision == Precision::Fp32 { 4 } else { 2 };
-        if !(input.is_costly() && is_repeated && (evaluations - 1) * input.shape.len() >= LEAST_SAVED) {
+        let saved = self.usual_batch() * (evaluations - 1) * input.shape.len();
+        if !(input.is_costly() && is_repeated && saved >= LEAST_SAVED) {
             return source.function("input", input);
         }
         let at = self.stage(input);
@@ -85,7 +86,17 @@ impl Steps<'_> {
             shape.channels().div_ceil(rows) * boxes(columns) * shape.frames().div_ceil((columns / cells).max(1))
         };
         let precision = self.precision_for(input);
-        let tiles = Tiles::fastest(depth, count, false, precision);
+        let is_wide = self.is_wide(cells) && windows.phases() == 1;
+        let has_wide_weights = match conv.transposed {
+            true => conv.is_pointwise() && shape.channels().is_multiple_of(4),
+            false => depth.is_multiple_of(4),
+        };
+        let factors = [
+            Factor { along_depth: !conv.transposed, is_wide: has_wide_weights && self.is_aligned(weights) },
+            Factor { along_depth: shape.positions() == 1, is_wide: is_wide && conv.is_pointwise() },
+        ];
+        let usual_batch = self.usual_batch();
+        let tiles = Multiplication { factors, depth, can_split: false, precision, usual_batch }.fastest_tiles(count);
         let tile_cells = cells.min(tiles.columns);
 
         let mut source = self.source();
@@ -97,16 +108,11 @@ impl Steps<'_> {
         source.arg("WEIGHTS", weights);
         windows.define(&mut source, conv);
         source.sizes(&[("GROUP_INPUTS", input.shape.channels()), ("GROUP_OUTPUTS", shape.channels())]);
-        let is_wide = self.is_wide(cells) && windows.phases() == 1;
         source.sizes(&[("TILE_CELLS", tile_cells), ("WIDE", is_wide.into())]);
-        self.tallies(&mut source, tiles.rows, tile_cells, boxes(tiles.columns));
-        let has_wide_weights = match conv.transposed {
-            true => conv.is_pointwise() && shape.channels().is_multiple_of(4),
-            false => depth.is_multiple_of(4),
-        };
-        let left = Factor { along_depth: !conv.transposed, is_wide: has_wide_weights && self.is_aligned(weights) };
-        let right = Factor { along_depth: shape.positions() == 1, is_wide: is_wide && conv.is_pointwise() };
-        let size = tiles.define(&mut source, left, right);
+        let unit = self.spread_unit(&source, tiles.rows, tile_cells);
+        self.tallies(&mut source, tiles.rows, unit, boxes(tiles.columns));
+        self.define_results(&mut source);
+        let size = tiles.define(&mut source);
         self.push(source, "product.cuh", size).precision = precision;
     }
 
@@ -115,7 +121,12 @@ impl Steps<'_> {
         let lines = fine.shape.channels() * conv.taps();
         let count = |rows: usize, columns: usize| shape.channels().div_ceil(rows) * lines.div_ceil(columns);
         let precision = self.precision_for(fine);
-        let tiles = Tiles::fastest(shape.positions(), count, true, precision);
+        let factors = [
+            Factor { along_depth: true, is_wide: shape.positions().is_multiple_of(4) && self.is_aligned(coarse) },
+            Factor { along_depth: true, is_wide: conv.is_pointwise() && self.is_wide(shape.cells()) },
+        ];
+        let (depth, usual_batch) = (shape.positions(), self.usual_batch());
+        let tiles = Multiplication { factors, depth, can_split: true, precision, usual_batch }.fastest_tiles(count);
 
         let mut source = self.source();
         self.define_input(&mut source, fine, shape.channels().div_ceil(tiles.rows) * windows.overlap());
@@ -123,10 +134,7 @@ impl Steps<'_> {
         windows.define(&mut source, conv);
         source.sizes(&[("GROUP_INPUTS", fine.shape.channels()), ("GROUP_OUTPUTS", shape.channels())]);
         source.sizes(&[("COARSE_FRAMES", shape.frames())]);
-        let left =
-            Factor { along_depth: true, is_wide: shape.positions().is_multiple_of(4) && self.is_aligned(coarse) };
-        let right = Factor { along_depth: true, is_wide: conv.is_pointwise() && self.is_wide(shape.cells()) };
-        let size = tiles.define(&mut source, left, right);
+        let size = tiles.define(&mut source);
         self.push_in_parts(source, "product_gradient.cuh", size, tiles.splits, precision);
     }
 

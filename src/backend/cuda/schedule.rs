@@ -11,6 +11,7 @@ use super::emit::{Product, Step, Steps, steps};
 use super::group::Group;
 use crate::Result;
 use crate::backend::Sums;
+use crate::backend::cpu::with_folds_joined;
 use crate::graph::buffers::{Lifetime, pack};
 use crate::graph::plan::{Kernel, Place, Plan, TensorId};
 
@@ -31,6 +32,8 @@ pub enum Launch {
 }
 
 pub struct Schedule {
+    /// What the launches are of. It has the tensors of the plan that was given, but fewer kernels.
+    pub plan: Plan,
     pub launches: Vec<Launch>,
     /// How many of them are the forward pass.
     pub forward: usize,
@@ -97,6 +100,8 @@ fn waves(plan: &Plan, each: &[Steps]) -> Vec<Vec<usize>> {
 
 impl Schedule {
     pub fn new(plan: &Plan, sums: Sums, precision: Precision) -> Result<Schedule> {
+        let joined = with_folds_joined(plan).into_owned();
+        let plan = &joined;
         let each: Vec<_> = plan.kernels.iter().map(|kernel| steps(plan, kernel, sums, precision)).try_collect()?;
         let waves = waves(plan, &each);
         let spans = waves.iter().map(|own| own[0]..=own[own.len() - 1]).collect_vec();
@@ -124,6 +129,6 @@ impl Schedule {
         }
         let forward_kernels = plan.forward_kernels();
         let forward = launches.partition_point(|launch| launch.kernels()[0] < forward_kernels);
-        Ok(Schedule { launches, forward, offsets, scratches, workspace })
+        Ok(Schedule { plan: joined, launches, forward, offsets, scratches, workspace })
     }
 }

@@ -42,6 +42,35 @@ fn products_cover_ragged_tiles_patches_and_phases() {
     }
 }
 
+/// Only on such grids does a thread have several cells, or a block several boxes.
+#[test]
+fn boxes_cover_large_grids_with_each_padding() {
+    let seam = "concat(gelu(linear(u, 8))) |> conv(8, 3, groups: 8)";
+    for (layers, grid) in [
+        (
+            "conv(8, 3, padding: mirror) |> group_norm(4) |> gelu |> conv(8, 3, padding: edge) |> conv(fields, 3, padding: reflect)",
+            &[70, 100][..],
+        ),
+        ("conv(8, 3) |> group_norm(1, gain: true) |> conv(8, 5, groups: 4, dilation: 2) |> conv(fields, 3)", &[9001]),
+        ("conv(8, 3) |> group_norm(4) |> conv(8, 3) |> conv(fields, 3, padding: zero)", &[13, 21, 36]),
+        (
+            "conv(6, 3, 3) |> conv_transpose(12, 4, 3) |> group_norm(3) |> conv(4, 2, 2) |> conv_transpose(fields, 2, 2)",
+            &[96, 84],
+        ),
+        (&format!("conv(8, 7, groups: 2) |> group_norm(8) |> {seam} |> linear(fields)"), &[64, 88]),
+    ] {
+        let error = error(layers, grid, Sums::OfEachSample, Precision::Fp32, &["conv.cuh", "correlate.cuh"]);
+        assert!(error < 2e-5, "{layers}: {error}");
+    }
+}
+
+#[test]
+fn tensor_cores_fold_margins_along_every_axis() {
+    let layers = "linear(16) |> tanh |> conv(16, 3, padding: reflect) |> linear(fields)";
+    let roundings = error(layers, &[3, 4, 6], Sums::OfEachSample, Precision::Tf32, &PRODUCTS) * f64::from(1 << 11);
+    assert!(0.1 < roundings && roundings < 2.0, "{roundings}");
+}
+
 #[test]
 fn tensor_cores_round_the_factors_and_no_more() {
     let layers = "linear(24) |> gelu |> conv(40, kernel: 3) |> group_norm(2) |> conv(130, 3, 2) |> conv_transpose(20, 4, 2) |> linear(fields)";

@@ -15,8 +15,25 @@ FUNCTION(f_sin, sinf(x))
 FUNCTION(f_cos, cosf(x))
 FUNCTION(f_tanh, tanhf(x))
 FUNCTION(f_sigmoid, 1.0f / (1.0f + expf(-x)))
-FUNCTION(f_gelu, 0.5f * x * (1.0f + erff(0.70710678f * x)))
-FUNCTION(f_gelu_slope, 0.5f * (1.0f + erff(0.70710678f * x)) + 0.39894228f * x * expf(-0.5f * x * x))
+
+INLINE float two_to_the(float x) {
+#ifdef __CUDA_ARCH__
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+#else
+    return exp2f(x);
+#endif
+}
+
+/* P(Z > a) for a >= 0, within 6e-8. The polynomial is a minimax fit of its logarithm, and falls for ever. */
+INLINE float normal_tail(float a) {
+    constexpr float factors[] = {2.52884747e-5f, -1.23682927e-4f, -2.75599334e-4f, 7.22595444e-3f, -5.25936261e-2f, -0.459181875f, -1.15110743f, -1};
+    float sum = -1.58958858e-6f;
+    UNROLLED for (float factor : factors) sum = sum * a + factor;
+    return two_to_the(sum);
+}
+FUNCTION(f_gelu, fmaxf(x, 0) - fabsf(x) * normal_tail(fabsf(x)))
+FUNCTION(f_gelu_slope, 0.5f + copysignf(0.5f - normal_tail(fabsf(x)), x) + 0.39894228f * x * two_to_the(-0.72134752f * x * x))
 
 /* Unlike fmaxf, these let a NaN in their first argument through. */
 INLINE float f_max(float a, float b) { return a < b ? b : a; }

@@ -12,26 +12,26 @@
 
 struct Tile { idx row, column; };
 
+/* Lines past the matrices' ends repeat the last, and their results are dropped. */
 template <class vec> INLINE vec left(Args a, Tile tile, idx row, idx k, Lanes<vec> n) {
-    if (tile.row + row >= GROUP_OUTPUTS || k >= DEPTH) return splat(0);
-    return load(a.tensor[COARSE] + (tile.row + row) * DEPTH + k, n);
+    return load(a.tensor[COARSE] + MIN(tile.row + row, GROUP_OUTPUTS - 1) * DEPTH + k, n);
 }
 
 template <class vec> INLINE vec right(Args a, Tile tile, idx column, unsigned k, Lanes<vec> n) {
-    const unsigned line = tile.column + column;
-    if (line >= COLUMNS || k >= DEPTH) return splat(0);
+    const unsigned line = MIN(tile.column + column, COLUMNS - 1);
     if (POINTWISE) return input(a, line, k / OUT_CELLS, k % OUT_CELLS, n);
     return unstaged_input(a, line / TAPS, k / OUT_CELLS, cell_among(k % OUT_CELLS, OUT_Y, OUT_X), window_cell(line));
 }
 #include "tiles.cuh"
 
 INLINE void run(Args a) {
-    const Tile tile = {a.block % ROW_TILES * TILE_ROWS, a.block / ROW_TILES % COLUMN_TILES * TILE_COLUMNS};
-    const idx split = a.block / ROW_TILES / COLUMN_TILES;
-    multiply(a, tile, split * SPLIT_DEPTH, MIN((split + 1) * SPLIT_DEPTH, DEPTH));
-    for (unsigned i = THREAD; i < TILE_ROWS * TILE_COLUMNS; i += THREADS) {
-        const idx row = i / TILE_COLUMNS, column = i % TILE_COLUMNS;
-        if (tile.row + row >= GROUP_OUTPUTS || tile.column + column >= COLUMNS) continue;
-        store_part(a, split, (tile.row + row) * COLUMNS + tile.column + column, a.shared[row * RESULT_PITCH + column]);
-    }
+    const Cell place = cell_among(a.block, COLUMN_TILES, ROW_TILES);
+    const Tile tile = {place.x * TILE_ROWS, place.y * TILE_COLUMNS};
+    multiply(a, tile, place.z * SPLIT_DEPTH, [&](idx first_row) {
+        _Pragma("unroll 4") for (unsigned i = THREAD; i < PASS_ROWS * TILE_COLUMNS; i += THREADS) {
+            const idx row = tile.row + first_row + i / TILE_COLUMNS, column = tile.column + i % TILE_COLUMNS;
+            if (row < GROUP_OUTPUTS && column < COLUMNS)
+                store_part(a, place.z, row * COLUMNS + column, product_at(a, i / TILE_COLUMNS, i % TILE_COLUMNS, ONE));
+        }
+    });
 }

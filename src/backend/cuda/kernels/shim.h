@@ -6,6 +6,7 @@
 #define __global__
 #define __forceinline__ inline
 #define __launch_bounds__(threads, blocks)
+#define __builtin_assume(holds) ((holds) ? (void)0 : __builtin_trap())
 #define __align__(bytes) __attribute__((aligned(bytes)))
 /* A block's threads are fibres on one thread of the host. */
 #define __shared__ static __thread
@@ -21,7 +22,8 @@ struct __align__(16) float4 { float x, y, z, w; };
 
 /* <math.h> would take longer to parse than a kernel. */
 extern "C" {
-float fabsf(float), sqrtf(float), expf(float), logf(float), sinf(float), cosf(float), tanhf(float), erff(float), fmaxf(float, float);
+float fabsf(float), sqrtf(float), expf(float), logf(float), sinf(float), cosf(float), tanhf(float), exp2f(float);
+float fmaxf(float, float), copysignf(float, float);
 double fabs(double), round(double), sqrt(double), pow(double, double), fmax(double, double), fmin(double, double);
 }
 

@@ -1,66 +1,40 @@
-/* Statistics over whole frames, gathered by the block that has just stored a tile.
- *
- * A warp adds up UNIT channels of the tile, as distances from one of its values so that a large mean costs no
- * precision, and leaves two doubles in the scratch. The sample's last block adds those up.
- * The including kernel defines BOXES and tile_cell(box, i), which is -1 outside the frame. */
+/* Gathers statistics by reading back the tile that the block has just stored. A team of lanes has a unit in a frame.
+ * The including kernel defines tile_cell(box, i), which is -1 outside the frame. If WIDE, cells come four at a time. */
 
 #if TALLIES == 0
-INLINE void tally(Args a, idx first, idx first_frame, idx frames, idx box) {}
+INLINE void tally(Args a, idx first, idx first_frame, idx box) {}
 #else
+#include "statistics.cuh"
 
-#define ALL_UNITS DIV_CEIL(CHANNELS, UNIT)
-#define PARTIAL(which, unit, t, box) (2 * ((((wide)(which) * ALL_UNITS + (unit)) * FRAMES + (t)) * BOXES + (box)))
+constexpr idx tile_units = DIV_CEIL(TILE_CHANNELS, UNIT) * TILE_FRAMES;
+constexpr idx tally_team = tile_units <= 8 ? 32 : tile_units <= 16 ? 16 : tile_units <= 32 ? 8 : 4;
 
-enum { SUM, MEAN, INVERSE_DEVIATION };
-struct Statistic { int tally, kind, arg; idx groups, frames; double eps; };
-
-INLINE void tally_unit(Args a, int which, bool needs_squares, idx first, idx t, idx box) {
-    const float pivot = needs_squares ? tallied(a, which, first, t, tile_cell(box, 0), ONE) : 0;
-    float sum = 0, squares = 0, count = 0;
-    for (idx i = LANE; i < MIN(UNIT, CHANNELS - first) * TILE_CELLS; i += 32) {
-        const idx p = tile_cell(box, i % TILE_CELLS);
-        if (p < 0) continue;
-        const float distance = tallied(a, which, first + i / TILE_CELLS, t, p, ONE) - pivot;
-        sum += distance, squares += distance * distance, count++;
+INLINE Moments moments_of_unit(Args a, int which, bool needs_squares, idx first, idx t, idx box) {
+    constexpr idx lanes = WIDE ? 4 : 1, at_once = DIV_CEIL(16 / lanes, MAX(TALLIES, RESULT_LOADS));
+    Moments own = {needs_squares ? tallied(a, which, first, t, tile_cell(box, 0), ONE) : 0};
+    _Pragma("unroll at_once") for (idx round = 0; round < DIV_CEIL(UNIT * TILE_CELLS, tally_team * lanes); round++) {
+        const unsigned i = (round * tally_team + LANE % tally_team) * lanes;
+        const idx c = first + i / TILE_CELLS, p = tile_cell(box, i % TILE_CELLS);
+        const bool counts = (UNIT * TILE_CELLS % (tally_team * lanes) == 0 || i < UNIT * TILE_CELLS) && (CHANNELS % UNIT == 0 || c < CHANNELS) && p >= 0;
+        const auto values = tallied(a, which, counts ? c : first, t, counts ? p : tile_cell(box, 0), FOUR_IF(WIDE));
+        UNROLLED for (int lane = 0; lane < lanes; lane++) own.add(lane_of(values, lane), counts);
     }
-    sum = warp_sum(sum);
-    if (needs_squares) squares = warp_sum(squares), count = warp_sum(count);
-    if (LANE > 0) return;
-    double *to = (double *)(a.scratch + PARTIALS_AT) + PARTIAL(which, first / UNIT, t, box);
-    const double shift = (double)pivot * count;
-    to[0] = shift + sum, to[1] = squares + pivot * (shift + 2.0 * sum);
-}
-
-INLINE void finish(Args a, Statistic s) {
-    const idx units = ALL_UNITS / s.groups, run = FRAMES / s.frames * BOXES, team = units * run > 16 ? 32 : 1;
-    for (idx i = THREAD / team; i < s.groups * s.frames; i += THREADS / team) {
-        double sum = 0, squares = 0;
-        for (idx term = THREAD % team; term < units * run; term += team) {
-            const volatile double *from = (double *)(a.scratch + PARTIALS_AT)
-                + PARTIAL(s.tally, i / s.frames * units + term / run, i % s.frames, term % run);
-            sum += from[0];
-            if (s.kind == INVERSE_DEVIATION) squares += from[1];
-        }
-        if (team > 1) sum = warp_sum(sum);
-        if (team > 1 && s.kind == INVERSE_DEVIATION) squares = warp_sum(squares);
-        const double share = (double)s.groups * s.frames / ((double)CHANNELS * FRAMES * CELLS);
-        const double mean = sum * share, variance = squares * share - mean * mean;
-        if (THREAD % team > 0) continue;
-        a.tensor[s.arg][i] = s.kind == SUM ? sum : s.kind == MEAN ? mean : 1 / sqrtf((variance < 0 ? 0 : variance) + s.eps);
-    }
+    return own;
 }
 
 /* Every thread of the block must call it. */
-INLINE void tally(Args a, idx first, idx first_frame, idx frames, idx box) {
+INLINE void tally(Args a, idx first, idx first_frame, idx box) {
     constexpr bool needs_squares[] = {NEEDS_SQUARES};
-    constexpr Statistic statistics[] = {STATISTICS};
     __syncthreads();
-    for (idx i = WARP; i < DIV_CEIL(TILE_CHANNELS, UNIT) * frames; i += WARPS) {
-        const idx c = first + i / frames * UNIT, t = first_frame + i % frames;
-        if (c >= CHANNELS || t >= FRAMES) continue;
-        UNROLLED for (int which = 0; which < TALLIES; which++) tally_unit(a, which, needs_squares[which], c, t, box);
+    ROLLED for (idx start = WARP * (32 / tally_team); start < tile_units; start += THREADS / tally_team) {
+        const idx i = start + LANE / tally_team, c = first + i / TILE_FRAMES * UNIT, t = first_frame + i % TILE_FRAMES;
+        const bool is_unit = i < tile_units && c < CHANNELS && t < FRAMES;
+        Moments found[TALLIES];
+        UNROLLED for (int which = 0; which < TALLIES; which++)
+            found[which] = moments_of_unit(a, which, needs_squares[which], is_unit ? c : first, is_unit ? t : first_frame, box);
+        UNROLLED for (int which = 0; which < TALLIES; which++)
+            leave_partial<tally_team>(is_unit ? PARTIAL(which, c / UNIT, t, box) : nullptr, found[which], needs_squares[which]);
     }
-    if (!is_last_block(a.ticket, BLOCKS)) return;
-    UNROLLED for (int s = 0; s < (int)(sizeof statistics / sizeof *statistics); s++) finish(a, statistics[s]);
+    finish_statistics(a, first, first_frame);
 }
 #endif

@@ -27,7 +27,7 @@ struct Combine {
 
 template <class vec> INLINE void combine_at(const Combine &p, double h, wide i, Lanes<vec> n) {
     const vec sum = weighted(p.sum, h, i, n);
-    store(own(p.to) + i, p.from.first ? sum + load(own(p.from) + i, n) : sum, n);
+    store_globally(own(p.to) + i, p.from.first ? sum + load(own(p.from) + i, n) : sum, n);
 }
 
 KERNEL combine(const Combine p) {
