@@ -16,9 +16,11 @@ LINE = "--grid 1024 --fields 1 --boundary periodic"
 ARCHS = ["sm_80", "sm_90"]
 # The other specs borrow their hypernetworks and heads from these, or have none.
 OTHER_NETWORKS = {"disco": ["hypernetwork", "head"], "quick": ["hypernetwork", "head"], "heat": ["hypernetwork"], "geps": ["head"]}
+# Two levels of Poseidon have its windows of 16x16 and its heads of 32 channels, both shifted and not.
+SETTINGS = {"poseidon": "--set depth=1 --set blocks=2 --set skip_blocks=1"}
 
 builds = [
-    f"{path.stem} {SQUARE} --network {network}"
+    f"{path.stem} {SQUARE} --network {network} {SETTINGS.get(path.stem, '')}".strip()
     for path in sorted(Path("operators").glob("*.disco"))
     for network in ["operator", *OTHER_NETWORKS.get(path.stem, [])]
 ]

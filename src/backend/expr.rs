@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use crate::graph::op::{Op, Phi};
 use crate::graph::plan::{Expr, Kernel, TensorId, Term};
+use crate::graph::rearrange::{Factor, Rearrangement};
 use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
 
 /// The tensors passed to a kernel. Numbering them by first use makes like kernels the same text.
@@ -162,6 +163,7 @@ impl Renderer<'_> {
                 let channel = format!("({} * {groups}L + {})", member.0[CHANNEL], group.0[CHANNEL]);
                 self.expr(&operands[0], &At([channel, at.0[TIME].clone()]))
             }
+            Op::Rearrange(rearrangement) => self.gather(rearrangement, &operands[0], at),
             Op::Tile => self.expr(&operands[0], &at.map(CHANNEL, '%', operands[0].shape.channels())),
             Op::Slice { axis, start } => self.expr(&operands[0], &at.map(*axis, '+', *start)),
             Op::Concat { axis } => {
@@ -171,6 +173,20 @@ impl Renderer<'_> {
             }
             _ => stretched(&operands[0]),
         }
+    }
+
+    fn gather(&self, rearrangement: &Rearrangement, stored: &Expr, at: &At) -> String {
+        let Term::Load(tensor) = stored.term else { unreachable!("fusion stores what is rearranged") };
+        let term = |&Factor { len, places: [from, to], shift }: &Factor| {
+            let position = match to.axis {
+                CHANNEL | TIME => format!("(unsigned){} / {}u", at.0[to.axis], to.step),
+                axis => format!("cell / {}u", to.step * self.domain.around(axis)[2]),
+            };
+            let shifted = if shift > 0 { format!("({position} + {shift}u)") } else { position };
+            let stride = if from.axis == CHANNEL { self.args.pitch(tensor) } else { stored.shape.around(from.axis)[2] };
+            format!("{shifted} % {len}u * {}L", from.step * stride)
+        };
+        format!("GATHER(a.tensor[{}][{}])", self.args.index(tensor), rearrangement.factors.iter().map(term).join(" + "))
     }
 
     fn load(&self, tensor: TensorId, shape: Shape, at: &At) -> String {

@@ -5,8 +5,8 @@ use std::fmt::{Display, Write};
 use itertools::Itertools;
 
 use super::expr::{Args, PhiFunction, float};
-use crate::graph::op::{Attention, LEAST_PIVOT, Margin, Statistic};
-use crate::graph::plan::{Expr, Kernel, Plan, Stored, TensorId};
+use crate::graph::op::{Among, Attention, LEAST_PIVOT, Margin, Op, Statistic};
+use crate::graph::plan::{Expr, Kernel, Plan, Stored, TensorId, Term};
 use crate::graph::shape::{CHANNEL, Shape};
 
 /// The named files in `kernels` beside the caller, and those that all devices share.
@@ -16,8 +16,10 @@ macro_rules! templates {
             ("control.h", crate::backend::control::HEADER),
             ("butterfly.h", include_str!("../kernels/butterfly.h")),
             ("complex.h", include_str!("../kernels/complex.h")),
+            ("gather.h", include_str!("../kernels/gather.h")),
             ("padding.h", include_str!("../kernels/padding.h")),
             ("phi.h", include_str!("../kernels/phi.h")),
+            ("windows.h", include_str!("../kernels/windows.h")),
             $(($name, include_str!(concat!("kernels/", $name)))),*
         ]
     };
@@ -64,6 +66,8 @@ pub struct Source<'a, D> {
     pub args: Args,
     constants: String,
     functions: String,
+    /// What goes just before the template.
+    parts: String,
 }
 
 impl<'a, D: Dialect> Source<'a, D> {
@@ -75,6 +79,7 @@ impl<'a, D: Dialect> Source<'a, D> {
             args: Args::of(kernel, |tensor| D::pitch(&plan.tensors[tensor])),
             constants: String::new(),
             functions: String::new(),
+            parts: String::new(),
         }
     }
 
@@ -97,6 +102,11 @@ impl<'a, D: Dialect> Source<'a, D> {
 
     pub fn arg(&mut self, name: &str, tensor: TensorId) {
         self.define(name, self.args.index(tensor));
+    }
+
+    /// For a part of the template that differs from kernel to kernel.
+    pub fn include(&mut self, name: &str) {
+        D::include(&mut self.parts, name);
     }
 
     pub fn unroll(&mut self, name: &str, unrolled: bool) {
@@ -152,15 +162,20 @@ impl<'a, D: Dialect> Source<'a, D> {
         }
     }
 
-    /// Gives the positions before, along and after attention's axis, and the channels of a head.
+    /// Gives its [`lines`], and the channels of a head.
     pub fn attention(&mut self, attention: &Attention, operands: &[Expr], biases: Option<TensorId>) -> [usize; 4] {
-        let [before, length, after] = operands[0].shape.with(CHANNEL, 1).around(attention.axis);
+        let [before, length, after] = lines(attention, operands[0].shape);
         let width = operands[0].shape.channels() / attention.heads;
         self.choice("operand", operands);
         self.sizes(&[("BEFORE", before), ("LENGTH", length), ("AFTER", after), ("WIDTH", width)]);
         self.sizes(&[("HEADS", attention.heads), ("BUCKETS", attention.buckets)]);
-        if let Some(biases) = biases {
-            self.arg("BIASES", biases);
+        biases.inspect(|&biases| self.arg("BIASES", biases));
+        if let Among::Windows(windows) = attention.among {
+            self.per_axis("GRID", operands[0].shape.grid());
+            self.per_axis("WINDOW", windows.size);
+            self.per_axis("SHIFT", windows.shift);
+            self.per_axis("CUT", windows.cut.map(usize::from));
+        } else if biases.is_some() {
             let offsets = 1 - length as isize..length as isize;
             self.define("BUCKET_OF_OFFSET", offsets.map(|offset| attention.bucket(offset)).format(", "));
         }
@@ -237,14 +252,26 @@ impl<'a, D: Dialect> Source<'a, D> {
         }
         let mut text = format!("{}\n", self.constants);
         preludes.iter().chain(phis.first().map(|_| &D::PHI)).for_each(|prelude| D::include(&mut text, prelude));
+        if self.kernel.exprs().flat_map(Expr::walk).any(|part| matches!(part.term, Term::Apply(Op::Rearrange(_), _))) {
+            D::include(&mut text, "gather.h");
+        }
         _ = writeln!(
             text,
             "{}{} {{{store}}}\n",
             self.functions,
             Self::signature("void", "output", "", ", vec computed")
         );
+        text += &self.parts;
         D::include(&mut text, template);
         text
+    }
+}
+
+/// The positions before, along and after attention's lines. Windows count as lines that lie end to end.
+pub fn lines(attention: &Attention, shape: Shape) -> [usize; 3] {
+    match attention.among {
+        Among::Lines(axis) => shape.with(CHANNEL, 1).around(axis),
+        Among::Windows(windows) => [shape.positions() / windows.cells(), windows.cells(), 1],
     }
 }
 

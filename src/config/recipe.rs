@@ -189,6 +189,8 @@ settings! {
     valid_horizon: Option<usize> = None, |text| whole(text, 4096).map(Some);
     /// The share of rollouts that start anywhere in their trajectory, so that θ must serve far from its context
     elsewhere: Option<f64> = None, |text| share(text).map(Some);
+    /// A model that reads `lead_time()` learns from all pairs of frames that are up to this many apart
+    max_lead: Option<usize> = None, |text| whole(text, 4096).map(Some);
     /// Noise added to the context, as a share of each field's deviation
     noise: f64 = 0.0, non_negative;
     /// Axes that may be mirrored: `all`, `none` or such as 0,1

@@ -70,9 +70,10 @@ fn step(graph: &Graph, id: NodeId, index: usize, axis: usize) -> Reach {
             // A cell that mirrors or repeats another lies no nearer than that one.
             Reach { cells: taps.overhang(), wraps: taps.padding == Padding::Wrap && taps.overhang() > 0 }
         }
-        Op::Attention(attention) if index < 3 && attention.axis != axis => Reach::NONE,
+        Op::Attention(attention) if index < 3 && !attention.mixes(axis) => Reach::NONE,
         Op::Transform(transform) if transform.axis != axis => Reach::NONE,
         Op::Slice { axis: own, .. } | Op::Concat { axis: own } if *own == axis => Reach::ALL,
+        Op::Rearrange(_) => Reach::ALL,
         Op::Reduce(_) => Reach::NONE,
         op if op.is_local() => Reach::NONE,
         _ => Reach::ALL,
@@ -96,7 +97,13 @@ fn reach_adds_up_through_layers_and_is_whole_where_an_axis_is_mixed() {
     assert_eq!(of("u * (u |> faces |> conv(1, 7) |> mean(space))"), "0, 0");
     assert_eq!(of("conv(u, fields, padding: edge) * mean(u, space[1])"), "1, 29");
     assert_eq!(of("attention(u, space[0])"), "19, 0");
-    for whole in ["group_norm(u, 1)", "spectral_conv(u, fields, 2)", "u |> conv(2, 2, 2) |> conv_transpose(2, 2, 2)"] {
+    assert_eq!(of("attend_windows(u, u, u, [1, 5])"), "0, 29");
+    for whole in [
+        "roll(u, space, 1)",
+        "group_norm(u, 1)",
+        "spectral_conv(u, fields, 2)",
+        "u |> conv(2, 2, 2) |> conv_transpose(2, 2, 2)",
+    ] {
         assert_eq!(of(whole), "19, 29", "{whole}");
     }
 }

@@ -8,8 +8,9 @@ use luminal::prelude::Graph;
 
 use super::Input;
 use super::ir::{Ir, NodeId};
-use super::op::{Binary, Conv, ConvAxis, Op, Statistic};
+use super::op::{Among, Binary, Conv, ConvAxis, Op, Statistic, Windows};
 use super::plan::{Expr, Kernel, Place, Plan, TensorId, Term, Work};
+use super::rearrange::Factor;
 
 const AXES: [&str; 5] = ["channel", "time", "z", "y", "x"];
 
@@ -59,13 +60,21 @@ fn operation(op: &Op) -> String {
             format!("{part}phi{}{}", phi.order, if phi.slope { "_slope" } else { "" })
         }
         Op::Regroup { groups } => format!("regroup[{groups}]"),
+        Op::Rearrange(rearrangement) => {
+            let moved =
+                rearrangement.factors.iter().filter_map(|&Factor { len, places: [from, to], shift }| match shift {
+                    0 => (from.axis != to.axis).then(|| format!("{len} of {} to {}", AXES[from.axis], AXES[to.axis])),
+                    _ => Some(format!("{} from {shift}", AXES[from.axis])),
+                });
+            format!("rearrange[{}]", moved.format(", "))
+        }
         Op::Broadcast => "broadcast".into(),
         Op::Tile => "tile".into(),
         Op::Slice { axis, start } => format!("slice[{} from {start}]", AXES[*axis]),
         Op::Concat { .. } => "concat".into(),
         Op::Reduce(statistic) => statistic.name().into(),
         Op::Conv(conv) => convolution(conv),
-        Op::Attention(attention) => format!("attention[{}, {} heads]", AXES[attention.axis], attention.heads),
+        Op::Attention(attention) => format!("attention[{}, {} heads]", among(attention.among), attention.heads),
         Op::Contract(_) => "contract".into(),
         Op::Transform(transform) => {
             let basis = format!("{:?}", transform.basis).to_lowercase();
@@ -77,6 +86,16 @@ fn operation(op: &Op) -> String {
         Op::Fold(_) => "fold".into(),
         Op::AttentionGradient(attention) => format!("gradient_of_{}", operation(&Op::Attention(*attention))),
         Op::Accumulate { .. } => "accumulate".into(),
+    }
+}
+
+fn among(among: Among) -> String {
+    match among {
+        Among::Lines(axis) => AXES[axis].into(),
+        Among::Windows(Windows { size, shift, .. }) => {
+            let shifted = if shift == [0; 3] { "" } else { "shifted " };
+            format!("{shifted}windows of {}", size.iter().skip_while(|&&len| len == 1).join("x"))
+        }
     }
 }
 

@@ -101,6 +101,7 @@ impl Backward<'_> {
                 if index == 1 && !phi.imaginary { self.graph.unary(Unary::Neg, summed) } else { summed }
             }
             Op::Regroup { groups } => self.graph.regroup(g, shape.channels() / groups),
+            Op::Rearrange(rearrangement) => self.graph.rearrange(g, rearrangement.inverse()),
             Op::Tile => self.add_repeats(g, shape.channels()),
             Op::Slice { axis, start } => {
                 let zero = self.graph.number(0.0);

@@ -1,7 +1,7 @@
 //! Assigns the graph's nodes to kernels.
 //!
 //! Each convolution, attention, contraction, transform or solve anchors a kernel. Around the anchors:
-//! - local operations (arithmetic, activations, masks, slices, concatenations) are not stored, but
+//! - local operations (arithmetic, activations, masks, slices, concatenations, rearrangements) are not stored, but
 //!   evaluated by each kernel that reads them, unless that would cost more than storing;
 //! - arithmetic that alone reads an anchor's result is applied before that result is stored;
 //! - statistics over whole frames are gathered by the kernel that stores their input.
@@ -86,6 +86,11 @@ impl Fuser<'_> {
             &Op::Transform(transform) => Work::Transform { transform, input: self.value(inputs[0]) },
             &Op::Solve { groups } => {
                 Work::Solve { groups, matrices: self.in_memory(inputs[0]), right: self.in_memory(inputs[1]) }
+            }
+            // Each lane gathers its own cell, so there must be a tensor to gather from.
+            Op::Rearrange(_) => {
+                self.in_memory(inputs[0]);
+                return self.apply(id, &inputs);
             }
             local => {
                 debug_assert!(local.is_local());

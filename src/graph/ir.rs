@@ -15,6 +15,7 @@ use luminal::prelude::{
 };
 
 use super::op::{Binary, Contract, Number, Op, Phi, Transform, Unary};
+use super::rearrange::Rearrangement;
 use super::shape::Shape;
 use super::{Input, Output, primitives};
 
@@ -104,6 +105,15 @@ pub trait Ir {
     fn regroup(&mut self, x: NodeId, groups: usize) -> NodeId {
         let shape = self.shape(x);
         if groups == 1 || groups == shape.channels() { x } else { self.derive(Op::Regroup { groups }, shape, &[x]) }
+    }
+
+    fn rearrange(&mut self, x: NodeId, rearrangement: Rearrangement) -> NodeId {
+        let [input, result] = rearrangement.shapes();
+        if rearrangement == Rearrangement::of(input) {
+            x
+        } else {
+            self.derive(Op::Rearrange(rearrangement), result, &[x])
+        }
     }
 
     /// `cells` is the length of the axis on the physical side.

@@ -13,6 +13,7 @@ pub mod op;
 pub mod plan;
 mod port;
 pub mod primitives;
+pub mod rearrange;
 mod recompute;
 mod round_trips;
 pub mod sensitivity;

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::shape::{CHANNEL, Shape};
+use super::rearrange::Rearrangement;
+use super::shape::{CHANNEL, SPACE, Shape};
 use super::{Input, Output};
 
 /// An `f32` that compares and hashes by its bits, so that operations can be map keys.
@@ -54,6 +55,8 @@ pub enum Op {
     Regroup {
         groups: usize,
     },
+    /// Unlike the others that move values, it also moves them between cells.
+    Rearrange(Rearrangement),
     /// Along channels or time.
     Slice {
         axis: usize,
@@ -109,7 +112,7 @@ impl Op {
 
     /// Whether a value comes from another position than its own.
     pub fn moves_values(&self) -> bool {
-        matches!(self, Op::Tile | Op::Regroup { .. } | Op::Slice { .. } | Op::Concat { .. })
+        matches!(self, Op::Tile | Op::Regroup { .. } | Op::Rearrange(_) | Op::Slice { .. } | Op::Concat { .. })
     }
 
     /// Floating-point operations in products. Elementwise work is not counted.
@@ -117,11 +120,11 @@ impl Op {
         let (results, terms) = match self {
             Op::Conv(conv) if conv.transposed => (first_input.len(), output.channels() / conv.groups * conv.taps()),
             Op::Conv(conv) => (output.len(), first_input.channels() / conv.groups * conv.taps()),
-            Op::Attention(attention) => (output.len(), 2 * output[attention.axis]),
+            Op::Attention(attention) => (output.len(), 2 * attention.keys(output)),
             Op::Correlate(conv) => {
                 (output.len(), first_input.positions() / conv.axes.iter().map(|axis| axis.stride).product::<usize>())
             }
-            Op::AttentionGradient(attention) => (first_input.len(), 5 * output[attention.axis]),
+            Op::AttentionGradient(attention) => (first_input.len(), 5 * attention.keys(output)),
             Op::Contract(contract) => (1, contract.sizes.iter().product()),
             // A complex transform of n values takes about 5 n log₂ n.
             Op::Transform(transform) => {
@@ -307,17 +310,64 @@ impl Conv {
     }
 }
 
-/// Softmax attention among the positions of each line along `axis`.
+/// Softmax attention.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Attention {
-    pub axis: usize,
+    pub among: Among,
     pub heads: usize,
-    /// Buckets of relative position, each with a bias per head: 0, or a multiple of 4.
+    /// Buckets of relative position, each with a bias per head, or 0. A line has a multiple of 4.
+    /// A window has one for each `query - key` in [`Windows::offsets`].
     pub buckets: usize,
 }
 
+/// The positions that attend to one another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Among {
+    /// Those of each line along this axis.
+    Lines(usize),
+    Windows(Windows),
+}
+
+/// Boxes of cells that tile each frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Windows {
+    pub size: [usize; 3],
+    /// Where the first starts, which is less than its size. The last then wraps round.
+    pub shift: [usize; 3],
+    /// Whether the cells from the two ends of an axis are kept apart in that one.
+    pub cut: [bool; 3],
+}
+
+impl Windows {
+    pub const CELL: Windows = Windows { size: [1; 3], shift: [0; 3], cut: [false; 3] };
+
+    pub fn cells(self) -> usize {
+        self.size.iter().product()
+    }
+
+    /// A grid with a cell for each offset between two cells of a window. 0 is in the middle.
+    pub fn offsets(self) -> Shape {
+        Shape::new(1, 1, &self.size.map(|size| 2 * size - 1))
+    }
+}
+
 impl Attention {
-    /// The bucket of `key - query`, as in T5: half of the buckets serve each direction. Of those,
+    /// How many each query meets.
+    pub fn keys(&self, shape: Shape) -> usize {
+        match self.among {
+            Among::Lines(axis) => shape[axis],
+            Among::Windows(windows) => windows.cells(),
+        }
+    }
+
+    pub fn mixes(&self, axis: usize) -> bool {
+        match self.among {
+            Among::Lines(own) => own == axis,
+            Among::Windows(windows) => axis >= SPACE && windows.size[axis - SPACE] > 1,
+        }
+    }
+
+    /// On a line, the bucket of `key - query`, as in T5: half of the buckets serve each direction. Of those,
     /// half hold one distance each, and the rest widen geometrically up to a distance of `buckets`.
     pub fn bucket(&self, offset: isize) -> usize {
         let (distance, exact) = (offset.unsigned_abs(), self.buckets / 4);

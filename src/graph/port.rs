@@ -12,7 +12,7 @@ pub enum Input {
     /// What a head reads: a hypernetwork's result, or a fitted code.
     Token,
     Theta,
-    /// The operator's time, and then the length of the solver's step.
+    /// The operator's time, and then the length of the solver's step. For `next`, the time to the frame that it predicts.
     Time,
     /// All that is constant in time. See [`Surroundings`](crate::base::domain::Surroundings).
     Constants,

@@ -112,6 +112,7 @@ impl Proofs {
         let known = each.iter().copied().filter(|&own| own != Parity::ANY);
         use Unary::{Abs, Cos, Neg, Sign, Sin, Tanh};
         match node.op {
+            Op::Rearrange(_) => None,
             // Any other divisor is 0 at the modes that are their own opposites.
             Op::Binary(Binary::Div) if each[1] != Parity::EVEN => None,
             Op::Binary(Binary::Mul | Binary::Div) => Some(each[0].times(each[1])),

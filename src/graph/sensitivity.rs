@@ -41,6 +41,7 @@ fn takes_frames(graph: &Graph) -> bool {
         let is_framewise = match node.op {
             Op::Conv(_) => !inputs[1],
             Op::Input { .. } | Op::Transform(_) | Op::Reduce(Statistic::Sum | Statistic::Mean) => true,
+            Op::Rearrange(_) => false,
             ref op => op.is_local(),
         };
         !is_moved || is_framewise && node.shape.frames() == 1

@@ -9,13 +9,13 @@ use super::ir::{Ir, NodeId};
 use super::op::{Binary, Contract, Conv, Number, Op};
 use super::shape::Shape;
 
-/// Attention along an axis of length 1 returns its values, so its queries and keys are dead.
+/// Attention to a single key returns its values, so its queries and keys are dead.
 pub struct SkipLoneAttention;
 
 impl Compiler for SkipLoneAttention {
     fn compile<T: ToIdsMut>(&self, graph: &mut Graph, mut remap: T) {
         for id in graph.order() {
-            if matches!(graph.node(id).op, Op::Attention(attention) if graph.shape(id)[attention.axis] == 1) {
+            if matches!(graph.node(id).op, Op::Attention(attention) if attention.keys(graph.shape(id)) == 1) {
                 graph.replace(id, graph.inputs(id)[2], &mut remap);
             }
         }

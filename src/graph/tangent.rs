@@ -147,6 +147,7 @@ impl Forward<'_> {
             Op::Broadcast
             | Op::Tile
             | Op::Regroup { .. }
+            | Op::Rearrange(_)
             | Op::Slice { .. }
             | Op::Reduce(Statistic::Sum | Statistic::Mean)
             | Op::Conv(_)

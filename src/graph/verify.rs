@@ -4,7 +4,7 @@ use itertools::Itertools;
 use luminal::prelude::Graph;
 
 use super::ir::Ir;
-use super::op::{Contract, Conv, Op, Transform};
+use super::op::{Among, Contract, Conv, Op, Transform};
 use super::shape::{CHANNEL, SPACE, Shape, TIME};
 use crate::{Error, Result};
 
@@ -32,6 +32,7 @@ fn fits(op: &Op, inputs: &[Shape], shape: Shape) -> bool {
         (Op::Reduce(_), &[x]) => stretches(shape, x),
         (Op::Tile, &[x]) => stretches(x, shape) && x.with(CHANNEL, shape.channels()) == shape,
         (&Op::Regroup { groups }, &[x]) => x == shape && x.channels().is_multiple_of(groups),
+        (Op::Rearrange(rearrangement), &[x]) => rearrangement.shapes() == [x, shape],
         (&Op::Slice { axis, start }, &[x]) => start + shape[axis] <= x[axis] && x.with(axis, shape[axis]) == shape,
         (&Op::Concat { axis }, &[a, b]) => a.with(axis, b[axis]) == b && a.with(axis, a[axis] + b[axis]) == shape,
         (Op::Conv(conv), &[x, weights]) if conv.transposed => convolves(conv, shape, x, weights),
@@ -43,7 +44,11 @@ fn fits(op: &Op, inputs: &[Shape], shape: Shape) -> bool {
         }
         (Op::Attention(attention), [queries, keys, values, biases @ ..]) => {
             let table: usize = biases.iter().map(|biases| biases.len()).sum();
-            [queries, keys, values] == [&shape; 3] && table == attention.buckets * attention.heads
+            let is_tiled = match attention.among {
+                Among::Lines(_) => true,
+                Among::Windows(windows) => (0..3).all(|axis| shape.grid()[axis].is_multiple_of(windows.size[axis])),
+            };
+            is_tiled && [queries, keys, values] == [&shape; 3] && table == attention.buckets * attention.heads
         }
         (Op::AttentionGradient(attention), [queries, keys, values, cotangent, ..]) => {
             let channels = 3 * queries.channels() + attention.buckets * attention.heads;

@@ -216,6 +216,11 @@ impl<N> Architecture<N> {
 }
 
 impl Networks {
+    /// Whether it is a `next` that reads how far ahead it predicts.
+    pub fn has_lead_time(&self) -> bool {
+        matches!(&self.architecture, Architecture::Direct { next } if next.reads(Input::Time))
+    }
+
     /// The operator or `next` comes first.
     pub fn into_parts(self) -> Vec<(Part, Network)> {
         self.architecture.split().0

@@ -52,6 +52,16 @@ fn a_spec_may_give_newer_words_its_own_meanings() {
 }
 
 #[test]
+fn a_spec_may_have_its_own_rolls_windows_and_lead_times() {
+    let own = spec(
+        "use std.transformer; param lead_time = 2; param window_offsets = 3; let max_lead = 1;
+        block roll(x) { x } block rearrange(x) { x } block attend_windows(x) { x } block swin_attention(x) { x }
+        operator(u) { u |> roll |> rearrange |> attend_windows |> swin_attention |> linear(lead_time * window_offsets) |> linear(max_lead) }",
+    );
+    assert_eq!(own.operator(&domain(&[8], 1, "p")).unwrap().layout.len(), 6 + 6 + 6 + 1);
+}
+
+#[test]
 fn bad_settings() {
     let paper = Spec::shipped("disco").unwrap();
     let settings = [

@@ -101,6 +101,7 @@ pub struct Setting<'a, B: Backend> {
     pub constants: View<'a, B>,
     inputs: View<'a, B>,
     times: View<'a, B>,
+    leads: Option<B::Buffer>,
 }
 
 impl<'a, B: Backend> Setting<'a, B> {
@@ -109,12 +110,20 @@ impl<'a, B: Backend> Setting<'a, B> {
             constants: view_of(backend, samples, |own| &context(own).constants)?,
             inputs: view_of(backend, samples, |own| &context(own).inputs)?,
             times: view_of(backend, samples, |own| &context(own).times)?,
+            leads: None,
         })
+    }
+
+    /// With each sample's lead time, if there are any.
+    pub fn ahead(self, backend: &B, leads: &[f32]) -> Result<Self> {
+        let rows = leads.chunks(1).collect_vec();
+        Ok(Setting { leads: (!rows.is_empty()).then(|| backend.upload(&rows)).transpose()?, ..self })
     }
 
     /// With the argument of a network.
     pub fn ports<'p>(&'p self, port: Input, argument: &'p B::Values) -> Ports<'p, B> {
         let ports = Ports::<B>::new(port, argument).reading(Input::Constants, &self.constants);
+        let ports = self.leads.iter().fold(ports, |ports, leads| ports.reading(Input::Time, leads));
         ports.reading(Input::PastInputs, &self.inputs).reading(Input::PastTimes, &self.times)
     }
 }

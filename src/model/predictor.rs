@@ -26,6 +26,7 @@ pub struct Predictor {
     pub theta_len: usize,
     pub solver: Settings,
     pub has_hidden_fields: bool,
+    pub has_lead_time: bool,
     /// Without it, each frame of the data is one of the model's.
     pub clock: Option<Clock>,
     /// Each part's weights, with their keys in a model.
@@ -90,6 +91,7 @@ impl Predictor {
         Ok(Predictor {
             context: networks.context,
             solver: networks.settings.solver,
+            has_lead_time: networks.has_lead_time(),
             engine: engine(device, spec, &domain, networks)?,
             clock: None,
             adapting: None,

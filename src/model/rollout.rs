@@ -96,7 +96,8 @@ impl<'a> Rollout<'a> {
     /// Each sample's next frame, which is NaN outside the domain. Once a sample has failed, all its frames are infinite.
     pub fn advance(&mut self, upcoming: &[Upcoming]) -> Result<(Vec<Vec<f32>>, Vec<Outcome>)> {
         let Predictor { architecture, domain, .. } = self.predictor;
-        let (mut frames, mut outcomes) = if architecture.is_direct() { self.map()? } else { self.solve(upcoming)? };
+        let (mut frames, mut outcomes) =
+            if architecture.is_direct() { self.map(upcoming)? } else { self.solve(upcoming)? };
         for (frame, outcome, units, context, upcoming) in
             izip!(&mut frames, &mut outcomes, &self.units, &mut self.contexts, upcoming)
         {
@@ -117,10 +118,11 @@ impl<'a> Rollout<'a> {
     }
 
     /// The next states, by `next`.
-    fn map(&mut self) -> Result<(Vec<Vec<f32>>, Vec<Outcome>)> {
+    fn map(&mut self, upcoming: &[Upcoming]) -> Result<(Vec<Vec<f32>>, Vec<Outcome>)> {
         let (standard, units) = self.standardised(&self.contexts)?;
         self.units = units;
-        Ok((self.session.next_frames(&standard)?, vec![Ok(Steps::default()); standard.len()]))
+        let leads = upcoming.iter().map(|own| own.interval as f32).collect_vec();
+        Ok((self.session.next_frames(&standard, &leads)?, vec![Ok(Steps::default()); standard.len()]))
     }
 
     /// Discovers θ if that is due, and gives the states that the contexts end in.

@@ -39,8 +39,8 @@ pub trait Session {
     /// Advances each state with the θ and the constant fields of the context that had its place.
     fn advance(&self, states: &mut [Vec<f32>], legs: &[Leg]) -> Result<Vec<Outcome>>;
 
-    /// What a model with `next` makes of each context.
-    fn next_frames(&self, contexts: &[Context]) -> Result<Vec<Vec<f32>>>;
+    /// What a model with `next` makes of each context, for the lead time that has its place.
+    fn next_frames(&self, contexts: &[Context], leads: &[f32]) -> Result<Vec<Vec<f32>>>;
 }
 
 /// One sample's solve.
@@ -109,11 +109,12 @@ fn no_operator() -> Error {
 }
 
 impl<B: Backend> Inference<'_, B> {
-    /// Each batch goes through the hypernetwork, or `next`, by itself.
-    fn read_frames(&self, network: &Compiled<B>, contexts: &[Context]) -> Result<Vec<B::Buffer>> {
-        for_each_batch(&self.programs.backend, contexts.chunks(B::BATCH), |backend, batch| {
+    /// Each batch goes through the hypernetwork, or `next`, by itself. Only `next` has `leads`.
+    fn read_frames(&self, network: &Compiled<B>, contexts: &[Context], leads: &[f32]) -> Result<Vec<B::Buffer>> {
+        let batches = izip!(contexts.chunks(B::BATCH), leads.chunks(B::BATCH).pad_using(contexts.len(), |_| &[]));
+        for_each_batch(&self.programs.backend, batches, |backend, (batch, leads)| {
             let frames = view_of(backend, batch, |context| &context.frames)?;
-            let setting = Setting::new(backend, batch, |context| context)?;
+            let setting = Setting::new(backend, batch, |context| context)?.ahead(backend, leads)?;
             let ports = setting.ports(Input::Frames, &frames);
             Ok(network.forward(backend, &self.weights, vec![(ports, batch.len())])?.results.remove(0))
         })
@@ -145,7 +146,7 @@ impl<B: Backend> Session for Inference<'_, B> {
         let thetas = match source {
             ThetaSource::Given => self.upload(contexts.iter().map(|_| &self.given[..]))?,
             ThetaSource::Inferred { hypernetwork, head } => {
-                self.run_head(head, &self.read_frames(hypernetwork, contexts)?, contexts)?
+                self.run_head(head, &self.read_frames(hypernetwork, contexts, &[])?, contexts)?
             }
             ThetaSource::Fitted { code, head } => {
                 let fitted =
@@ -199,11 +200,11 @@ impl<B: Backend> Session for Inference<'_, B> {
         Ok(outcomes?.concat())
     }
 
-    fn next_frames(&self, contexts: &[Context]) -> Result<Vec<Vec<f32>>> {
+    fn next_frames(&self, contexts: &[Context], leads: &[f32]) -> Result<Vec<Vec<f32>>> {
         let Architecture::Direct { next } = &self.programs.architecture else {
             return Err(Error::Invalid("this model has no `next`".into()));
         };
-        let batches = izip!(self.read_frames(next, contexts)?, contexts.chunks(B::BATCH));
+        let batches = izip!(self.read_frames(next, contexts, leads)?, contexts.chunks(B::BATCH));
         batches.map(|(frames, batch)| rows_of(&self.programs.backend, frames, batch.len())).flatten_ok().collect()
     }
 }

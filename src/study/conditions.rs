@@ -35,7 +35,8 @@ impl System {
             ..self
         };
         let mut system = offered.bounded(data, sides_of(data, fields), spec, notice)?;
-        let (parts, architecture) = spec.networks(&system.domain(&description.grid())?)?.architecture.split();
+        let networks = spec.networks(&system.domain(&description.grid())?)?;
+        let (parts, architecture) = networks.architecture.as_ref().split();
         let reads = |port| parts.iter().any(|(_, network)| network.reads(port));
         if !system.inputs.is_empty() && !reads(Input::Forcing) {
             let names = description.input_fields().join(", ");
@@ -46,8 +47,9 @@ impl System {
             system.constants.clear();
         }
         // A hypernetwork that reads no times gives rates per frame of its context, however far apart those are.
-        let is_absolute =
-            reads(Input::PastTimes) || matches!(architecture, Architecture::Ode { theta: ThetaSource::Given, .. });
+        let is_absolute = reads(Input::PastTimes)
+            || networks.has_lead_time()
+            || matches!(architecture, Architecture::Ode { theta: ThetaSource::Given, .. });
         system.clock = (is_absolute || data.is_uneven() && !architecture.is_direct()).then(|| Clock::of(data));
         Ok(system)
     }

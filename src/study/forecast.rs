@@ -19,7 +19,7 @@ use crate::config::solver::Settings;
 use crate::data::corpus::{Set, Trajectory};
 use crate::data::{Dataset, Particulars, Variable, Writer};
 use crate::model::adaptation::Adapted;
-use crate::model::{Model, Predictor, Upcoming};
+use crate::model::{Frozen, Model, Predictor, Upcoming};
 use crate::solver::Steps;
 use crate::{Error, Result};
 
@@ -192,10 +192,11 @@ pub fn forecast(
     let predictor = Predictor::on(request.device, model, &matched.system, &set.files[0])?;
     let mut chosen_interval = None;
     if let Some(time_step) = request.time_step {
-        let own = model
-            .frozen
-            .as_ref()
-            .ok_or_else(|| Error::Invalid("--time-step is for an operator that `discoc discover` has saved".into()))?;
+        let of_next = matched.system.clock.clone().filter(|_| predictor.has_lead_time);
+        let Some(own) = model.frozen.as_ref().map(Frozen::clock).or(of_next) else {
+            let users = "an operator that `discoc discover` has saved, or a model that reads `lead_time()`";
+            return Err(Error::Invalid(format!("--time-step is for {users}")));
+        };
         if !matched.inputs.is_empty() {
             return Err(Error::Invalid(
                 "an operator with inputs predicts the frames that they are given at: leave out --time-step".into(),

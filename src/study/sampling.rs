@@ -51,6 +51,12 @@ impl Clock {
     }
 }
 
+impl Frozen {
+    pub fn clock(&self) -> Clock {
+        Clock { time_step: self.time_step, has_times: self.has_times, time_unit: self.time_unit.clone() }
+    }
+}
+
 impl Model {
     /// Where `system` meets `data`. The rates of a frozen operator, or of a system with a clock, stay per its own time step.
     pub fn domain_in(&self, system: &System, data: &Dataset) -> Result<Domain> {
@@ -72,8 +78,7 @@ impl Model {
 
     /// Its own, if it has one that can be compared with the times of `data`.
     pub fn clock(&self, system: &System, data: &Dataset) -> Option<Clock> {
-        let of_frozen = |Frozen { time_step, has_times, time_unit, .. }| Clock { time_step, has_times, time_unit };
-        let clock = self.frozen.clone().map(of_frozen).or(system.clock.clone());
+        let clock = self.frozen.as_ref().map(Frozen::clock).or(system.clock.clone());
         clock.filter(|clock| clock.has_times == data.time_step().is_some())
     }
 }

@@ -40,6 +40,18 @@ const HELPERS: &str = "
         let c = 3 * heads;
         attend(linear(x, c), linear(x, c), linear(x, c), along, heads, buckets) |> linear(channels(x))
     }
+    block runs(x, most) { for a in 0..rank { divisor(size(x, space[a]), most) } }
+    block windowed(x, most, heads, shifted) {
+        let c = 3 * heads;
+        let window = runs(x, most);
+        let shift = for a in 0..rank { if shifted { window[a] - 1 } else { 0 } };
+        let bias = concat(for a in 0..rank { window_offsets(window, a) }) |> linear(heads) |> sin;
+        attend_windows(linear(x, c), linear(x, c), linear(x, c), window, heads, shift, bias: bias) |> linear(channels(x))
+    }
+    block shuffled(x, most, by) {
+        let gathered = x |> roll([channel, space[0]], by) |> rearrange(space, channel, runs(x, most));
+        x * (gathered |> roll(channel, 1) |> rearrange(channel, space, runs(x, most)))
+    }
     block wide_norm(x, groups) { x |> linear(6 * groups) |> layer_norm(groups) }
     block framewise(x, most) { if size(x, space) > 5 { group_norm(x, divisor(channels(x), most), gain: true, bias: true) } else { x } }
 ";
@@ -65,6 +77,8 @@ fn layer() -> impl Strategy<Value = String> {
         2 => (select(&["gate", "spread"][..]), axes()).prop_map(|(block, axes)| format!("{block}({axes})")),
         1 => (select(&["time", "space[0]", "space[rank - 1]"][..]), 1..=2, select(&[0, 8][..]))
             .prop_map(|(along, heads, buckets)| format!("attended({along}, {heads}, {buckets})")),
+        1 => (2..=3, 1..=2, any::<bool>()).prop_map(|(most, heads, shifted)| format!("windowed({most}, {heads}, {shifted})")),
+        1 => (2..=3, -2..=2).prop_map(|(most, by)| format!("shuffled({most}, {by})")),
         1 => select(&["positive", "with_constants"][..]).prop_map(String::from),
     ]
 }

@@ -18,10 +18,10 @@ use crate::data::corpus::{self, Set};
 use crate::data::simulate::{self, Simulation};
 use crate::lang::SHIPPED;
 use crate::model::fitting::Fitter;
-use crate::model::{Conditioning, Context, Example, Model, Predictor};
+use crate::model::{Conditioning, Context, Example, Model, Predictor, Upcoming};
 use crate::study::evaluate::{Evaluation, Subset};
 use crate::study::{matching, recovery};
-use crate::testing::{assert_gradient, devices, domain, noise, spec};
+use crate::testing::{assert_close, assert_gradient, devices, domain, noise, spec};
 
 #[test]
 fn layouts() {
@@ -49,6 +49,15 @@ fn the_baselines_are_within_a_tenth_of_the_papers_sizes() {
         let networks = Spec::shipped(name).unwrap().networks(&domain(&[128, 128], 2, "w")).unwrap();
         let learned: usize = networks.into_parts().iter().map(|(_, network)| network.learned()).sum();
         assert!((learned as f64 / paper - 1.0).abs() < 0.1, "{name} has {learned}");
+    }
+}
+
+#[test]
+fn poseidon_has_its_authors_sizes() {
+    for (size, theirs) in [("T", 20_774_444), ("B", 157_729_988)] {
+        let networks =
+            Spec::shipped("poseidon").unwrap().set("size", size).unwrap().networks(&domain(&[128, 128], 4, "p"));
+        assert_eq!(networks.unwrap().into_parts()[0].1.learned(), theirs);
     }
 }
 
@@ -156,6 +165,7 @@ each_learns! {
     unet: "width=8 depth=1 context=2" on "advection-diffusion";
     fno: "width=8 blocks=1 context=2" on "advection-diffusion";
     mpp: "dim=96 blocks=0 patch=4 context=1" on "burgers";
+    poseidon: "dim=8 blocks=2 heads=1 depth=0 patch=2 window=4 bias_width=4 reach=2 residual=true" on "burgers";
     geps: "depth=0 max_steps=1 context=2 fit_steps=2" on "advection-diffusion";
     lowrank: "depth=0 max_steps=1 context=2 dim=48 blocks=0 patch=4 hidden=8" on "burgers";
     mini: "depth=0 dim=48 context=2" on "advection-diffusion";
@@ -179,11 +189,37 @@ fn direct_maps_and_codes_train_alike_on_both_back_ends() {
     let sets = simulated("advection-diffusion", folder.path());
     for text in [
         "param context = 2; next(frames) { frames |> frames_as_channels |> conv(fields) }",
+        "param context = 1; next(frame) { frame + lead_time() * conv(frame, fields) } training { max_lead: 3 }",
         "param context = 3; operator(u) { u |> conv(3) |> conv(fields, 1, weights: learned) } solver { method: euler, steps: 1 }
          code { size: 2, steps: 2 } head(code) { theta(code, bound: 0, low_rank: true) }",
     ] {
         let settings = [("steps", "3"), ("batch", "2"), ("horizon", "2"), ("rate", "0.05"), ("windows", "2")];
         let [cpu, cuda] = devices().map(|device| trained(&device, spec(text), &sets, &settings, &folder.path().join("run")).test_nrmse.unwrap());
         assert!((cpu - cuda).abs() < 1e-5 * cpu, "{cpu} against {cuda}");
+    }
+}
+
+/// The two frames of the context give a rate, and only pairs that lie further apart can show what to multiply it by.
+#[test]
+fn all_pairs_teach_a_lead_time_that_predictions_follow() {
+    let folder = tempfile::tempdir().unwrap();
+    let slow = "simulate:advection-diffusion,grid=32,frames=8,trajectories=20,diffusivity=1e-6,speed_x=0.01";
+    let sets = corpus::open(&[slow.into()], &Reading::default(), crate::data::Guide::None).unwrap();
+    let text = "param context = 2;
+        next(frames) { last_frame(frames) + (weight(1, 1) + weight(1, 0) * lead_time()) * difference(frames) }";
+    let settings = [("steps", "200"), ("rate", "0.1"), ("max_lead", "3"), ("horizon", "1")];
+    trained(&Device::default(), spec(text), &sets, &settings, folder.path());
+    let model = Model::load(folder.path()).unwrap();
+    let data = &sets[0].files[0];
+    let frame = |index: usize| data.read(0, index..index + 1, &[0]).unwrap();
+    let change = |later: &[f32]| later.iter().zip(frame(1)).map(|(later, last)| later - last).collect_vec();
+    for device in devices() {
+        let predictor = Predictor::on(&device, &model, &model.systems[0], data).unwrap();
+        let mut rollout = predictor.rollout(&model).unwrap();
+        rollout.start(vec![Context::even([frame(0), frame(1)].concat(), vec![], 2); 2], None);
+        let upcoming = [1.0, 3.0].map(|interval| Upcoming { interval, inputs: vec![] });
+        for (predicted, truth) in rollout.advance(&upcoming).unwrap().0.iter().zip([frame(2), frame(4)]) {
+            assert_close(&change(predicted), &change(&truth), 0.1);
+        }
     }
 }

@@ -45,8 +45,8 @@ impl Clip {
         self
     }
 
-    /// With a clip from anywhere in the same trajectory after it. No time passes between them.
-    pub fn then(self, cells: usize, later: Clip) -> Clip {
+    /// With a clip from anywhere in the same trajectory, an `interval` after it.
+    pub fn then(self, cells: usize, interval: f64, later: Clip) -> Clip {
         let lens = [&self, &later].map(|clip| (clip.intervals.len() + 1) * cells);
         let joined = |first: &[f32], second: &[f32]| {
             first.chunks(lens[0]).interleave(second.chunks(lens[1])).collect_vec().concat()
@@ -55,7 +55,7 @@ impl Clip {
             frames: joined(&self.frames, &later.frames),
             filled: None,
             inputs: joined(&self.inputs, &later.inputs),
-            intervals: [self.intervals, vec![0.0], later.intervals].concat(),
+            intervals: [self.intervals, vec![interval], later.intervals].concat(),
             constants: self.constants,
         }
     }

@@ -54,6 +54,8 @@ struct Source<'a> {
     clock: Option<Clock>,
     /// The most frames that an example predicts.
     horizon: usize,
+    /// The most frames of the data from one of those to the next.
+    max_lead: usize,
     kept: Option<Clips<Trajectory>>,
     /// By the index of each file that is a simulator.
     pools: HashMap<usize, Pool>,
@@ -101,6 +103,10 @@ impl<'a> Sampler<'a> {
                     "{cause}, so its rollouts cannot start `elsewhere`: set that to 0"
                 )));
             }
+            if recipe.max_lead > Some(1) && !predictor.has_lead_time {
+                let cause = "this model does not read `lead_time()`";
+                return Err(Error::Invalid(format!("{cause}, so it cannot learn from a `max_lead` above 1")));
+            }
             let simulators = (0..).zip(&task.set.files).filter_map(|(file, data)| Some((file, data.simulator()?)));
             let pools = simulators.map(|(file, simulator)| (file, Pool::new(view, file, simulator.reuse, seed)));
             Ok(Source {
@@ -114,6 +120,7 @@ impl<'a> Sampler<'a> {
                 scaler: predictor.scaler.clone(),
                 kept: left.map(|_| Clips::new()),
                 clock: predictor.clock.clone(),
+                max_lead: recipe.max_lead.unwrap_or(1).min(longest / horizon).max(1),
                 horizon,
                 view,
                 context,
@@ -183,13 +190,25 @@ impl Source<'_> {
         self.kept.as_ref().map(|kept| kept.get_or_read(trajectory, read)).transpose()
     }
 
+    /// A window's segment and first frame, and its lead. Each pair of window and lead that fits its segment is as likely.
+    fn draw(&self, random: &mut ChaCha8Rng) -> (&Counted, usize, usize) {
+        loop {
+            let drawn = random.random_range(0..self.segments.last().map_or(1, |last| last.windows));
+            let segment = &self.segments[self.segments.partition_point(|own| own.windows <= drawn)];
+            let first = segment.first_start + segment.windows - 1 - drawn;
+            let lead = if self.max_lead > 1 { random.random_range(1..=self.max_lead) } else { 1 };
+            // Origins end where the frames of a rollout with a lead of 1 would run out.
+            if first + self.context + (lead - 1) * self.horizon <= segment.origins.end {
+                return (segment, first, lead);
+            }
+        }
+    }
+
     /// `taken` counts the examples of this source's earlier batches.
     fn example(&self, recipe: &Recipe, step: u64, taken: u64, mut random: ChaCha8Rng) -> Result<Example> {
         let horizon = self.horizon.min(recipe.longest_horizon(step));
-        let drawn = random.random_range(0..self.segments.last().map_or(1, |last| last.windows));
-        let segment = &self.segments[self.segments.partition_point(|own| own.windows <= drawn)];
+        let (segment, first, lead) = self.draw(&mut random);
         let (trajectory, origins) = (segment.trajectory, segment.origins.clone());
-        let first = segment.first_start + segment.windows - 1 - drawn;
         let whole = self.whole(trajectory, taken, &mut random)?;
         let cells = self.scaler.cells;
         let read = |first: usize, frames: usize| match &whole {
@@ -200,9 +219,19 @@ impl Source<'_> {
         let clip = match is_elsewhere {
             true => {
                 let rollout = read(random.random_range(origins), 1 + horizon)?;
-                read(first, self.context)?
-                    .with_gaps_filled(cells, self.context)
-                    .then(cells, rollout.with_gaps_filled(cells, 1))
+                read(first, self.context)?.with_gaps_filled(cells, self.context).then(
+                    cells,
+                    0.0,
+                    rollout.with_gaps_filled(cells, 1),
+                )
+            }
+            false if lead > 1 => {
+                let mut clip = read(first, self.context)?.with_gaps_filled(cells, self.context);
+                for before in (first + self.context - 1..).step_by(lead).take(horizon) {
+                    let skipped = self.view.intervals(self.clock.as_ref(), trajectory, before..before + lead)?;
+                    clip = clip.then(cells, skipped.iter().sum(), read(before + lead, 1)?);
+                }
+                clip
             }
             false => read(first, self.context + horizon)?.with_gaps_filled(cells, self.context),
         };

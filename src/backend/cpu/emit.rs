@@ -3,7 +3,7 @@
 use super::source::{Source, Tiling, Unit};
 use super::{Isa, contract, correlate, fourier, product, stencil};
 use crate::backend::source::even_parts;
-use crate::graph::op::{Attention, ConvAxis, Margin};
+use crate::graph::op::{Among, Attention, ConvAxis, Margin};
 use crate::graph::plan::{Expr, Kernel, Plan, TensorId, Work};
 
 /// Values in a task with little arithmetic: enough to hide the cost of a call, few enough to stay in the cache.
@@ -105,12 +105,22 @@ fn fold(mut source: Source, margins: &[Margin; 3], padded: TensorId) -> Unit {
 fn attention(mut source: Source, attention: &Attention, operands: &[Expr], biases: Option<TensorId>) -> Unit {
     let ([before, length, after, width], lanes) =
         (source.attention(attention, operands, biases), source.target.lanes());
-    let bundles = if after >= lanes { before * after.div_ceil(lanes) } else { before.div_ceil(lanes / after) };
-    let (template, lines) = match operands.len() {
-        3 => ("attention.h", 3 * width + 2),
-        _ => ("attention_gradient.h", 7 * width + attention.buckets + 3),
+    // The vectors in a staged channel, and the floats that the layout itself needs.
+    let (layout, bundles, vectors, buffer) = match attention.among {
+        Among::Lines(_) => {
+            let bundles = if after >= lanes { before * after.div_ceil(lanes) } else { before.div_ceil(lanes / after) };
+            ("lines.h", bundles, length, (length + 1) * lanes)
+        }
+        Among::Windows(_) => {
+            ("window_lines.h", before, length.div_ceil(lanes), 2 * length.next_multiple_of(lanes) + attention.buckets)
+        }
     };
-    source.finish(template, attention.heads * bundles, (lines * length + 1) * lanes)
+    source.include(layout);
+    let (template, staged) = match operands.len() {
+        3 => ("attention.h", 3 * width * vectors + length),
+        _ => ("attention_gradient.h", (7 * width + attention.buckets) * vectors + 2 * length),
+    };
+    source.finish(template, attention.heads * bundles, staged * lanes + buffer)
 }
 
 /// Cycles, roughly, for one step of a block of `rows` by `vectors` accumulators that makes `loads` loads:

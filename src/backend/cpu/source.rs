@@ -60,6 +60,7 @@ impl Dialect for Isa {
         "stencil_gradient.h",
         "tally.h",
         "transforms.h",
+        "window_lines.h",
         "winograd.h",
         "winograd_gradient.h"
     ];

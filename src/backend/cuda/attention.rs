@@ -2,10 +2,9 @@
 
 use super::THREADS;
 use super::emit::{SHARED, Size, Steps};
-use crate::backend::source::even_parts;
-use crate::graph::op::Attention;
+use crate::backend::source::{self, even_parts};
+use crate::graph::op::{Among, Attention};
 use crate::graph::plan::{Expr, TensorId};
-use crate::graph::shape::CHANNEL;
 use crate::{Error, Result};
 
 /// The places of a line that a block has at once.
@@ -32,15 +31,17 @@ impl Steps<'_> {
     ) -> Result<()> {
         let is_gradient = operands.len() == 4;
         let shape = operands[0].shape;
-        let [before, length, after] = shape.with(CHANNEL, 1).around(attention.axis);
+        let [before, length, after] = source::lines(attention, shape);
         let width = shape.channels() / attention.heads;
+        // In a window no two keys share a bucket, so there is nothing to gather.
+        let gathered = if matches!(attention.among, Among::Lines(_)) { attention.buckets } else { 0 };
         let with_slots = |most: usize| {
             let tile = even_parts(length, LONGEST_TILE.min(most), 1);
             let lines = (most / tile).min(before * after);
             let slots = (lines * tile).next_power_of_two();
             // It spreads a key's pairs over the banks.
             let pair_pitch = slots + if after > 1 { lines } else { 1 };
-            let pairs = if is_gradient { 2 * tile * pair_pitch + attention.buckets * slots } else { tile * pair_pitch };
+            let pairs = if is_gradient { 2 * tile * pair_pitch + gathered * slots } else { tile * pair_pitch };
             Tiles { tile, lines, slots, pair_pitch, shared: 2 * width * slots + pairs }
         };
         let suits = |own: &Tiles| {
@@ -48,7 +49,7 @@ impl Steps<'_> {
         };
         let Some(tiles) = (0..8).rev().map(|power| with_slots(1 << power)).find(suits) else {
             let name = &self.kernel.name;
-            let most = (SHARED - attention.buckets - 4) / 2;
+            let most = (SHARED - gathered - 4) / 2;
             return Err(Error::Limit(format!("`{name}` has heads of {width} channels; with CUDA the limit is {most}")));
         };
         let count = length.div_ceil(tiles.tile);

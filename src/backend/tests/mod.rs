@@ -11,6 +11,7 @@ mod steady;
 mod tangents;
 mod tiles;
 mod transforms;
+mod windows;
 
 use luminal::prelude::Compiler;
 
@@ -44,7 +45,7 @@ impl Target {
     }
 }
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 struct Inputs {
     u: Vec<f32>,
     theta: Vec<f32>,
@@ -74,7 +75,7 @@ impl Inputs {
 
     fn port(&self, port: Input) -> &[f32] {
         match port {
-            Input::State => &self.u,
+            Input::State | Input::Frames => &self.u,
             Input::Theta => &self.theta,
             Input::Time => &[0.25, 0.5],
             Input::Cotangent => &self.cotangent,

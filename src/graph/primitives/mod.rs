@@ -6,6 +6,7 @@
 mod attention;
 mod conv;
 mod doubles;
+mod rearrange;
 mod stock;
 mod transform;
 #[cfg(any(test, feature = "luminal-cuda"))]
@@ -61,6 +62,7 @@ fn lower(s: &mut Stock, op: &Op, shape: Shape, inputs: &[Array]) -> Array {
             let matrix = inputs[0].reshape(&[shape.channels() / groups, *groups, shape.positions()]);
             s.permute(&matrix, &[1, 0, 2])
         }
+        Op::Rearrange(rearrangement) => rearrange::lower(s, rearrangement, &inputs[0]),
         Op::Phi(phi) => {
             let z = [0, 1].map(|part| match inputs.get(part) {
                 Some(part) => stretch(s, part, shape),

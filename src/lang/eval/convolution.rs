@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 
 use super::declare::Request;
-use super::interpreter::{Eval, Evaluated, Invocation};
+use super::interpreter::{Eval, Evaluated, Invocation, Reported};
 use super::value::{Arg, Kind, Value};
 use crate::base::diagnostic::GridNeed;
 use crate::base::domain::Boundary;
@@ -13,6 +13,7 @@ use crate::graph::op::{Binary, Conv, ConvAxis, Op, Padding};
 use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
 use crate::graph::spectral::{Modes, Route};
 use crate::graph::weights::{Depends, Init, Owner, Weight};
+use crate::lang::syntax::Span;
 
 pub const MAX_CHANNELS: usize = 1 << 24;
 const MAX_KERNEL: usize = 255;
@@ -164,32 +165,31 @@ impl Eval<'_> {
     fn output_shape(&mut self, call: &Invocation, conv: &Conv, input: Shape) -> Evaluated<Shape> {
         let mut output = input;
         for (axis, geometry) in (SPACE..).zip(conv.axes).skip(3 - self.domain.rank()) {
-            let (len, stride, space) = (input[axis], geometry.stride, axis + self.domain.rank() - 5);
+            let (len, stride) = (input[axis], geometry.stride);
             let overhang = if conv.transposed { geometry.transposed_window() } else { geometry }.overhang();
-            let (whole, cells) = (self.domain.grid[space], count(len, "cell"));
-            let shrunk = (whole / len).max(1);
-            let (problem, multiple, least) = if !conv.transposed && !len.is_multiple_of(stride) {
-                (format!("a stride of {stride} does not divide its {cells}"), shrunk * stride, 1)
+            if !conv.transposed && !len.is_multiple_of(stride) {
+                let problem = format!("a stride of {stride} does not divide its {}", count(len, "cell"));
+                return Err(self.misfit(call.span, input, axis, &problem, [stride, 1]));
             } else if geometry.padding == Padding::Reflect && overhang >= len {
-                (
-                    format!("reflecting at a wall takes {}, and it has {len}", count(overhang + 1, "cell")),
-                    shrunk,
-                    shrunk * (overhang + 1),
-                )
-            } else {
-                output[axis] = if conv.transposed { len * stride } else { len / stride };
-                continue;
-            };
-            let grid = self.domain.grid.iter().join("x");
-            let message = format!("a grid of {grid} does not fit this layer: along axis {space}, {problem}");
-            let reported = self.fail(call.span, message, "use another grid, or fewer strides");
-            self.faults
-                .last_mut()
-                .into_iter()
-                .for_each(|fault| fault.grid = Some(Box::new(GridNeed { axis: space, multiple, least })));
-            return Err(reported);
+                let problem = format!("reflecting at a wall takes {}, and it has {len}", count(overhang + 1, "cell"));
+                return Err(self.misfit(call.span, input, axis, &problem, [1, overhang + 1]));
+            }
+            output[axis] = if conv.transposed { len * stride } else { len / stride };
         }
         Ok(output)
+    }
+
+    /// Reports that a layer does not fit a space axis of its `input`. `need` is what must divide its cells, and their least number.
+    pub fn misfit(&mut self, span: Span, input: Shape, axis: usize, problem: &str, need: [usize; 2]) -> Reported {
+        let space = axis + self.domain.rank() - 5;
+        let [multiple, least] = need.map(|cells| cells * (self.domain.grid[space] / input[axis]).max(1));
+        let grid = self.domain.grid.iter().join("x");
+        let message = format!("a grid of {grid} does not fit this layer: along axis {space}, {problem}");
+        let reported = self.fail(span, message, "use another grid, or fewer strides");
+        if let Some(fault) = self.faults.last_mut() {
+            fault.grid = Some(Box::new(GridNeed { axis: space, multiple, least }));
+        }
+        reported
     }
 
     /// `scale * (Σ field * its column + bias)`, as one product with no bias of its own, so that it

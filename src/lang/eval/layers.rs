@@ -1,4 +1,4 @@
-//! The builtins, apart from convolutions and the head.
+//! The builtins, apart from convolutions, attention and the head.
 
 use itertools::Itertools;
 
@@ -10,12 +10,9 @@ use crate::base::domain::Boundary;
 use crate::base::text::count;
 use crate::graph::Input;
 use crate::graph::ir::{Ir, NodeId};
-use crate::graph::op::{Attention, Binary, Number, Op, Statistic, Unary};
+use crate::graph::op::{Binary, Number, Op, Statistic, Unary};
 use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
 use crate::graph::weights::{Depends, Init};
-
-const MAX_BUCKETS: usize = 1024;
-const MAX_ATTENTION_LENGTH: usize = 1 << 16;
 
 /// A tensor whose channels follow from those of `like`.
 pub(super) fn tensor_like(like: &Arg, node: NodeId) -> Value {
@@ -31,12 +28,16 @@ impl Eval<'_> {
             "theta" => self.theta(call),
             "weight" => self.weight(call),
             "attend" => self.attend(call),
+            "attend_windows" => self.attend_windows(call),
+            "window_offsets" => self.window_offsets(call),
             "normalize" => self.normalize(call),
             "sum" | "mean" if matches!(call["x"].value.kind, Kind::List(_)) => self.sum_of_list(call),
             "sum" => self.reduce(call, Statistic::Sum),
             "mean" => self.reduce(call, Statistic::Mean),
             "concat" => self.concat(call),
             "slice" => self.slice(call),
+            "rearrange" => self.rearrange(call),
+            "roll" => self.roll(call),
             "tile" => self.repeat_channels(call, Op::Tile),
             "stretch" => self.repeat_channels(call, Op::Broadcast),
             "fourier" => self.fourier(call),
@@ -51,6 +52,7 @@ impl Eval<'_> {
             "constants" => self.constant_fields(call),
             "inputs" => self.inputs(call),
             "frame_times" => self.frame_times(call),
+            "lead_time" => self.lead_time(call),
             "inside" => self.inside(call),
             "faces" => self.faces(call),
             "drop_path" => self.drop_path(call),
@@ -90,64 +92,6 @@ impl Eval<'_> {
         Ok(tensor_like(&call["size"], node))
     }
 
-    fn attend(&mut self, call: &Invocation) -> Evaluated {
-        let (queries, shape) = self.tensor_arg(&call["queries"])?;
-        let mut inputs = vec![queries];
-        for operand in [&call["keys"], &call["values"]] {
-            let (node, other) = self.tensor_arg(operand)?;
-            if other != shape {
-                let message = format!(
-                    "the {} have {}, but the queries have {}",
-                    operand.name,
-                    self.describe(other),
-                    self.describe(shape)
-                );
-                return Err(self.fail(operand.span, message, "give all three the same shape"));
-            }
-            inputs.push(node);
-        }
-        let heads = self.groups(&call["heads"], &[("input", shape.channels())])?;
-        let buckets = self.size(&call["buckets"], 0..=MAX_BUCKETS)?;
-        if !buckets.is_multiple_of(4) {
-            return self.mistyped(
-                &call["buckets"],
-                "a multiple of 4",
-                "32 is usual, and 0 leaves out the bias by position",
-            );
-        }
-        let axis = match self.axes(&call["along"])?[..] {
-            [] => None,
-            [axis] if shape[axis] > MAX_ATTENTION_LENGTH => {
-                let message =
-                    format!("attention along {} positions is past the limit of {MAX_ATTENTION_LENGTH}", shape[axis]);
-                return Err(self.fail(call.span, message, "shorten the axis with a strided `conv` first"));
-            }
-            [axis] if axis != CHANNEL => Some(axis),
-            _ => {
-                return self.mistyped(
-                    &call["along"],
-                    "`time` or one space axis",
-                    "write `space[0]` for the first of them",
-                );
-            }
-        };
-        let (name, before) = (self.layer_name(call), self.declared());
-        if buckets > 0 {
-            let depends = call["heads"].value.depends.max(call["buckets"].value.depends);
-            let request = Request {
-                shape: vec![buckets, heads],
-                init: Some(Init::Normal),
-                ..Request::vector(name.clone(), 0, depends, 1)
-            };
-            inputs.push(self.declare(request, &call["weights"])?);
-        }
-        let op = axis.map(|axis| Op::Attention(Attention { axis, heads, buckets }));
-        let flops = op.as_ref().map_or(0, |op| op.flops(shape, shape));
-        let node = op.map_or(inputs[2], |op| self.graph.push(op, shape, &inputs, &name));
-        self.record(call, name, node, before, flops);
-        Ok(tensor_like(&call["values"], node))
-    }
-
     /// The input of a reduction, and the shape that is left of it.
     fn reduction(&mut self, call: &Invocation) -> Evaluated<(NodeId, Shape, bool)> {
         let (x, shape) = self.tensor_arg(&call["x"])?;
@@ -176,6 +120,11 @@ impl Eval<'_> {
             reduced[CHANNEL] = groups;
         } else if groups > 1 {
             return Err(self.fail(call["groups"].span, "groups divide the channels", "add `channel` to the axes"));
+        }
+        if !self.flag(&call["centre"])? {
+            let square = self.graph.binary(Binary::Mul, x, x);
+            let scale = self.inverse_root_of_mean(square, reduced, eps);
+            return Ok(tensor_like(&call["x"], self.graph.binary(Binary::Mul, x, scale)));
         }
         let [mean, scale] = [Statistic::Mean, Statistic::InverseDeviation { eps }]
             .map(|statistic| self.statistic_inside(statistic, x, reduced));

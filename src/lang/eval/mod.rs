@@ -2,6 +2,7 @@
 //! of the tensors is a Luminal graph.
 
 mod arithmetic;
+mod attention;
 mod candidates;
 mod convolution;
 mod declare;
@@ -11,6 +12,7 @@ mod head;
 mod interpreter;
 mod layers;
 mod operator;
+mod rearranging;
 mod regression;
 mod settings;
 mod sides;

@@ -1,19 +1,17 @@
-/* Attention along an axis. Each lane is a line, so softmax needs no shuffles. */
+/* Attention. Each lane has a query of its own, so softmax needs no shuffles. */
 
-#include "lines.h"
 #include "softmax.h"
 
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
-    const Lines lines = lines_of(task);
-    vec *queries = (vec *)scratch, *keys = queries + WIDTH * LENGTH, *values = keys + WIDTH * LENGTH;
-    vec *shares = values + WIDTH * LENGTH;
+    vec *queries = (vec *)scratch, *keys = queries + MATRIX, *values = keys + MATRIX, *shares = values + MATRIX;
     float *buffer = (float *)(shares + LENGTH);
-    UNROLLED for (int which = 0; which < 3; which++) stage_lines(a, which, queries + which * WIDTH * LENGTH, buffer, lines);
-    for (idx i = 0; i < LENGTH; i++) {
-        attention_shares(a, shares, queries, i, keys, lines.head);
+    const Lines lines = lines_of(a, task, buffer);
+    UNROLLED for (int which = 0; which < 3; which++) stage_lines(a, which, queries + which * MATRIX, buffer, lines);
+    for (idx i = 0; i < QUERIES; i++) {
+        attention_shares(a, shares, queries, i, (Key *)keys, lines);
         /* This query is not needed again, so its result takes its place. */
-        mix_columns(queries, i, shares, values);
+        mix_columns(queries, i, shares, (Key *)values);
     }
     store_lines(a, queries, buffer, lines, WIDTH, lines.head * WIDTH, 1);
 }

@@ -1,40 +1,27 @@
 /* The gradients of attention. The shares are computed again, so the forward pass keeps none. */
 
-#include "lines.h"
 #include "softmax.h"
-
-#define MATRIX (WIDTH * LENGTH)
-
-/* to[d][j] += factors[j] * from[d][i]. */
-INLINE void add_outer(vec *to, const vec *factors, const vec *from, idx i) {
-    for (idx d = 0; d < WIDTH; d++) {
-        const vec value = from[d * LENGTH + i];
-        for (idx j = 0; j < LENGTH; j++) to[d * LENGTH + j] += factors[j] * value;
-    }
-}
 
 void run(const Args *args, idx task, float *scratch, double *partials) {
     const Args a = *args;
-    const Lines lines = lines_of(task);
     vec *queries = (vec *)scratch, *keys = queries + MATRIX, *values = keys + MATRIX, *cotangents = values + MATRIX;
     vec *d_queries = cotangents + MATRIX, *d_keys = d_queries + MATRIX, *d_values = d_keys + MATRIX;
-    vec *d_biases = d_values + MATRIX, *shares = d_biases + BUCKETS * LENGTH, *d_scores = shares + LENGTH;
+    vec *d_biases = d_values + MATRIX, *shares = d_biases + BUCKETS * QUERIES, *d_scores = shares + LENGTH;
     float *buffer = (float *)(d_scores + LENGTH);
+    const Lines lines = lines_of(a, task, buffer);
     UNROLLED for (int which = 0; which < 4; which++) stage_lines(a, which, queries + which * MATRIX, buffer, lines);
     for (vec *v = d_keys; v < shares; v++) *v = splat(0);
-    for (idx i = 0; i < LENGTH; i++) {
-        attention_shares(a, shares, queries, i, keys, lines.head);
-        dot_columns(d_scores, cotangents, i, values);
+    for (idx i = 0; i < QUERIES; i++) {
+        attention_shares(a, shares, queries, i, (Key *)keys, lines);
+        dot_columns(d_scores, cotangents, i, (Key *)values);
         vec expected = {0};
         for (idx j = 0; j < LENGTH; j++) expected += shares[j] * d_scores[j];
         for (idx j = 0; j < LENGTH; j++) {
             const vec d_score = shares[j] * (d_scores[j] - expected);
-#if BUCKETS
-            d_biases[buckets[j - i + LENGTH - 1] * LENGTH + i] += d_score;
-#endif
+            add_to_bucket(d_biases, d_score, lines, i, j);
             d_scores[j] = d_score * (1 / __builtin_sqrtf(WIDTH));
         }
-        mix_columns(d_queries, i, d_scores, keys);
+        mix_columns(d_queries, i, d_scores, (Key *)keys);
         add_outer(d_keys, d_scores, queries, i);
         add_outer(d_values, shares, cotangents, i);
     }

@@ -1,4 +1,4 @@
-/* Moves lines along one axis between a tensor and vectors in which each lane is a line.
+/* Attention's lines along one axis, as vectors in which each lane is a line.
  *
  * A channel is [BEFORE][LENGTH][AFTER]. A task has one head and up to LANES lines: neighbours along
  * AFTER where that fills a vector, and otherwise all the lines of SLABS successive slabs. */
@@ -10,9 +10,13 @@
 /* A task has only a few cache lines of each channel, too few for the processor to foresee. */
 #define CHANNELS_AHEAD 4
 
+#define QUERIES LENGTH
+#define KEYS LENGTH
+typedef vec Key;
+
 typedef struct { idx head, start, slabs, lines; } Lines;
 
-INLINE Lines lines_of(idx task) {
+INLINE Lines lines_of(Args a, idx task, float *buffer) {
     const idx slab = task / HEADS / PIECES * SLABS, offset = task / HEADS % PIECES * LANES;
     const idx slabs = BEFORE % SLABS ? MIN(SLABS, BEFORE - slab) : SLABS;
     return (Lines){task % HEADS, slab * LENGTH * AFTER + offset, slabs,
@@ -104,5 +108,24 @@ INLINE void store_lines(Args a, const vec *from, float *buffer, Lines lines, idx
             output(a, later, t, p, SOON, splat(0));
             output(a, c, t, p, n, load(buffer + i, LANES));
         });
+    }
+}
+
+#if BUCKETS
+/* By key - query + LENGTH - 1. */
+static const short buckets[] = {BUCKET_OF_OFFSET};
+
+INLINE vec biased(Args a, vec score, Lines lines, idx i, idx j) { return score + a.tensor[BIASES][buckets[j - i + LENGTH - 1] * HEADS + lines.head]; }
+INLINE void add_to_bucket(vec *to, vec d_score, Lines lines, idx i, idx j) { to[buckets[j - i + LENGTH - 1] * LENGTH + i] += d_score; }
+#else
+INLINE vec biased(Args a, vec score, Lines lines, idx i, idx j) { return score; }
+INLINE void add_to_bucket(vec *to, vec d_score, Lines lines, idx i, idx j) {}
+#endif
+
+/* to[d][j] += factors[j] * from[d][i]. */
+INLINE void add_outer(vec *to, const vec *factors, const vec *from, idx i) {
+    for (idx d = 0; d < WIDTH; d++) {
+        const vec value = from[d * LENGTH + i];
+        for (idx j = 0; j < LENGTH; j++) to[d * LENGTH + j] += factors[j] * value;
     }
 }

@@ -1,4 +1,4 @@
-/* Attention along an axis. A block has a tile of queries, and no score leaves it (Dao et al., 2022). */
+/* Attention along an axis, or in windows. A block has a tile of queries, and no score leaves it (Dao et al., 2022). */
 
 #include "lines.cuh"
 

@@ -32,6 +32,15 @@ INLINE void repeat_pairs(Args a, Query query, idx query_tile, idx key_tile) {
     put_gradients(a, shares, slopes, query, position_in(a, query_tile) >= 0);
 }
 
+#ifdef WINDOW_X
+/* Whether the window has a key at the offset from this query that the bucket stands for. */
+INLINE bool has_key(unsigned query, unsigned bucket) {
+    const unsigned z = bucket / ((2 * WINDOW_Y - 1) * (2 * WINDOW_X - 1)) - query / (WINDOW_Y * WINDOW_X);
+    const unsigned y = bucket / (2 * WINDOW_X - 1) % (2 * WINDOW_Y - 1) - query / WINDOW_X % WINDOW_Y;
+    return z < WINDOW_Z && y < WINDOW_Y && bucket % (2 * WINDOW_X - 1) - query % WINDOW_X < WINDOW_X;
+}
+#endif
+
 INLINE void of_queries(Args a) {
     const idx position = position_in(a, own_tile(a));
     Query query;
@@ -50,7 +59,13 @@ INLINE void of_queries(Args a) {
         if (TILES > 1) repeat_pairs(a, query, own_tile(a), tile);
         else put_gradients(a, shares, slopes, query, position >= 0);
         weigh(sums, SLOPES, true, OPERAND(1));
-#if BUCKETS
+#if BUCKETS && defined WINDOW_X
+        /* Each key has a bucket to itself, and the buckets that lead out of the window get 0. */
+        FOR_PAIRS(i, j) if (const idx key = tile * TILE + j; position >= 0 && key < LENGTH)
+            output_at(a, (3 * WIDTH + bucket_of(own_tile(a), key)) * HEADS + own_head(a), position, SLOPES[j * PAIR_PITCH + SLOT]);
+        ROLLED for (idx bucket = MEMBER; bucket < BUCKETS && tile == 0 && position >= 0; bucket += TEAM)
+            if (!has_key(own_tile(a) * TILE + place_of(SLOT), bucket)) output_at(a, (3 * WIDTH + bucket) * HEADS + own_head(a), position, 0);
+#elif BUCKETS
         /* Each query's part of the biases' gradient gathers in shared memory, where one thread has each bucket. */
         float *of_buckets = PAIRS(2) + SLOT;
         for (idx bucket = MEMBER; bucket < BUCKETS && tile == 0; bucket += TEAM) of_buckets[bucket * SLOTS] = 0;
