@@ -5,7 +5,7 @@ use super::terms::Mark;
 use super::value::{Kind, Value};
 use crate::graph::Input;
 use crate::graph::ir::{Ir, NodeId};
-use crate::graph::op::{Binary, Number, Op, Statistic, Unary};
+use crate::graph::op::{Binary, Op, Statistic, Unary};
 use crate::graph::shape::{CHANNEL, SPACE, Shape, TIME};
 use crate::graph::weights::Depends;
 
@@ -114,15 +114,6 @@ impl Eval<'_> {
         self.mask_for(x).map_or(x, |mask| self.graph.binary(Binary::Mul, mask, x))
     }
 
-    /// 1 / sqrt(mean + eps), over the cells that are in the domain.
-    pub fn inverse_root_of_mean(&mut self, x: NodeId, reduced: Shape, eps: Number) -> NodeId {
-        let mean = self.statistic_inside(Statistic::Mean, x, reduced);
-        let [one, eps] = [1.0, eps.get()].map(|value| self.graph.number(value));
-        let floored = self.graph.binary(Binary::Add, mean, eps);
-        let root = self.graph.unary(Unary::Sqrt, floored);
-        self.graph.binary(Binary::Div, one, root)
-    }
-
     /// Over the cells that are in the domain.
     pub fn statistic_inside(&mut self, statistic: Statistic, x: NodeId, reduced: Shape) -> NodeId {
         let spans_cells = reduced.cells() < self.graph.shape(x).cells();
@@ -133,7 +124,11 @@ impl Eval<'_> {
             let mean = self.statistic_inside(Statistic::Mean, x, reduced);
             let centred = self.graph.binary(Binary::Sub, x, mean);
             let square = self.graph.binary(Binary::Mul, centred, centred);
-            return self.inverse_root_of_mean(square, reduced, eps);
+            let variance = self.statistic_inside(Statistic::Mean, square, reduced);
+            let [one, eps] = [1.0, eps.get()].map(|value| self.graph.number(value));
+            let floored = self.graph.binary(Binary::Add, variance, eps);
+            let deviation = self.graph.unary(Unary::Sqrt, floored);
+            return self.graph.binary(Binary::Div, one, deviation);
         }
         let kept = self.graph.binary(Binary::Mul, mask, x);
         let total = self.graph.derive(Op::Reduce(statistic), reduced, &[kept]);

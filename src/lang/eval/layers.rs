@@ -103,29 +103,25 @@ impl Eval<'_> {
             ));
         }
         let axes = self.axes(&call["axes"])?;
-        Ok((x, axes.iter().fold(shape, |shape, &axis| shape.with(axis, 1)), axes.contains(&CHANNEL)))
+        let mut reduced = axes.iter().fold(shape, |shape, &axis| shape.with(axis, 1));
+        let groups = self.groups(&call["groups"], &[("input", shape.channels())])?;
+        if axes.contains(&CHANNEL) {
+            reduced[CHANNEL] = groups;
+        } else if groups > 1 {
+            return Err(self.fail(call["groups"].span, "groups divide the channels", "add `channel` to the axes"));
+        }
+        Ok((x, reduced, axes.contains(&CHANNEL)))
     }
 
     fn reduce(&mut self, call: &Invocation, statistic: Statistic) -> Evaluated {
         let (x, reduced, over_channels) = self.reduction(call)?;
         let node = if reduced == self.graph.shape(x) { x } else { self.statistic_inside(statistic, x, reduced) };
-        Ok(if over_channels { Kind::Tensor(node).into() } else { tensor_like(&call["x"], node) })
+        Ok(tensor_like(&call[if over_channels { "groups" } else { "x" }], node))
     }
 
     fn normalize(&mut self, call: &Invocation) -> Evaluated {
-        let (x, mut reduced, over_channels) = self.reduction(call)?;
-        let groups = self.groups(&call["groups"], &[("input", self.graph.shape(x).channels())])?;
+        let (x, reduced, _) = self.reduction(call)?;
         let eps = Number::new(self.non_negative(&call["eps"])? as f32);
-        if over_channels {
-            reduced[CHANNEL] = groups;
-        } else if groups > 1 {
-            return Err(self.fail(call["groups"].span, "groups divide the channels", "add `channel` to the axes"));
-        }
-        if !self.flag(&call["centre"])? {
-            let square = self.graph.binary(Binary::Mul, x, x);
-            let scale = self.inverse_root_of_mean(square, reduced, eps);
-            return Ok(tensor_like(&call["x"], self.graph.binary(Binary::Mul, x, scale)));
-        }
         let [mean, scale] = [Statistic::Mean, Statistic::InverseDeviation { eps }]
             .map(|statistic| self.statistic_inside(statistic, x, reduced));
         let centred = self.graph.binary(Binary::Sub, x, mean);
@@ -134,7 +130,7 @@ impl Eval<'_> {
 
     fn sum_of_list(&mut self, call: &Invocation) -> Evaluated {
         let (list, entries) = (&call["x"], call["x"].value.entries());
-        if !call["axes"].value.entries().is_empty() {
+        if !call["axes"].value.entries().is_empty() || call["groups"].value.kind != Kind::Int(1) {
             return Err(self.fail(call.span, "a list has no axes", format!("write `{}(list)`", call.callee)));
         }
         let mut total = entries.first().cloned().unwrap_or(Kind::Int(0).into());

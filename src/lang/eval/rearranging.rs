@@ -31,10 +31,12 @@ impl Eval<'_> {
             let len = rearrangement.shapes()[1][from];
             let size = if size.value.is_auto() { len } else { self.size(&size, 1..=MAX_STORED_VALUES)? };
             if !len.is_multiple_of(size) {
-                let left = count(len, ["channel", "frame", "cell"][from.min(SPACE)]);
-                let problem = format!("a run of {size} does not divide its {left}");
+                let whole = count(shape[from], ["channel", "frame", "cell"][from.min(SPACE)]);
+                let problem = format!("a run of {} does not divide {whole}", shape[from] / len * size);
                 return Err(match from {
-                    CHANNEL | TIME => self.fail(call.span, problem, "each `size` divides what the others leave"),
+                    CHANNEL | TIME => {
+                        self.fail(call.span, problem, "a run for several axes is the product of their sizes")
+                    }
                     _ => self.misfit(call.span, shape, from, &problem, [size, 1]),
                 });
             }
