@@ -87,7 +87,7 @@ impl Expr {
         use super::op::{Binary::Div, Unary::Neg};
         self.walk().any(|expr| match &expr.term {
             Term::Apply(Op::Unary(op), _) => *op != Neg,
-            Term::Apply(op, _) => matches!(op, Op::Binary(Div) | Op::Phi(_)),
+            Term::Apply(op, _) => matches!(op, Op::Binary(Div) | Op::Phi(_) | Op::Rearrange(_)),
             _ => false,
         })
     }

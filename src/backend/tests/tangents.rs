@@ -96,6 +96,8 @@ fn differences_confirm_the_tangents_of_attention() {
     }";
     // The second axis has walls, or the fixed values would be alike along it, and the keys could not matter.
     confirm_spec(text, &domain(&[5, 6], 2, "pw"), 1e-2);
+    let windows = "attend_windows(3 * u, roll(u, space, 1), u, 2, shift: 1, bias: weight(1) * window_offsets(2, 0))";
+    confirm_spec(&format!("operator(u) {{ {windows} }}"), &domain(&[4, 4], 2, "pw"), 1e-2);
 }
 
 #[test]
