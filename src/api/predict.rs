@@ -31,7 +31,7 @@ pub struct PredictOptions {
     pub system: Option<String>,
     /// The context's first frame.
     pub start: usize,
-    /// For a discovered operator: the time between predicted frames, if not the data's.
+    /// For a discovered operator, or a model that reads `lead_time()`: the time between predicted frames, if not the data's.
     pub time_step: Option<f64>,
     /// Whether to discover θ from the first context only, and keep it.
     pub discover_once: bool,

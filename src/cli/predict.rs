@@ -19,7 +19,7 @@ pub struct Args {
     /// Frames to predict
     #[arg(long, default_value_t = 1, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
     steps: u32,
-    /// For an operator: the time between predicted frames, in the data's units [default: the data's]
+    /// For an operator, or a model that reads `lead_time()`: the time between predicted frames, in the data's units [default: the data's]
     #[arg(long, value_name = "TIME", value_parser = positive)]
     time_step: Option<f64>,
     /// Discover θ from the first context only, and keep it

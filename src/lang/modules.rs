@@ -23,9 +23,9 @@ macro_rules! shipped {
     ($($name:literal),*) => { [$(($name, include_str!(concat!("../../operators/", $name, ".disco")))),*] };
 }
 /// Each is also the module `operators.NAME`.
-pub const SHIPPED: [(&str, &str); 15] = shipped![
+pub const SHIPPED: [(&str, &str); 16] = shipped![
     "disco", "equation", "flux", "fno", "forced", "geps", "heat", "latent", "lowrank", "mini", "mpp", "physics",
-    "quick", "spectral", "unet"
+    "poseidon", "quick", "spectral", "unet"
 ];
 
 /// Finds the file that one file's `use "path"` means. Equal files must get equal names.

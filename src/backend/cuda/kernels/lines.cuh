@@ -1,4 +1,5 @@
 /* Attention's tiles. The positions of a channel, through all frames, are lines along its axis: [BEFORE][LENGTH][AFTER].
+ * A window counts as a line too.
  *
  * A block has one head, and TILE places along each of LINES lines, as its slots. It meets those lines' other places a
  * tile at a time. Each slot has a team of threads, which share out its pairs with the other tile, and its channels. */
@@ -31,10 +32,21 @@ INLINE idx slot_at(idx place) { return AFTER > 1 ? place * LINES + line_of(SLOT)
 INLINE idx own_head(Args a) { return a.block % HEADS; }
 INLINE idx own_tile(Args a) { return a.block / HEADS % TILES; }
 
+INLINE idx own_line(Args a) { return a.block / HEADS / TILES * LINES + line_of(SLOT); }
+
+#ifdef WINDOW_X
+#include "windows.h"
+INLINE idx position_on(idx line, idx j) { return line / FRAME_WINDOWS * CELLS + cell_in_window(line, j); }
+INLINE bool is_cut_off(Args a, idx query, idx key) { return piece_of(own_line(a), query) != piece_of(own_line(a), key); }
+#else
+INLINE idx position_on(idx line, idx j) { return (line / AFTER * LENGTH + j) * AFTER + line % AFTER; }
+INLINE bool is_cut_off(Args a, idx query, idx key) { return false; }
+#endif
+
 /* That of this thread's slot in a tile, or -1 if there is none. */
 INLINE idx position_in(Args a, idx tile) {
-    const idx line = a.block / HEADS / TILES * LINES + line_of(SLOT), j = tile * TILE + place_of(SLOT);
-    return SLOT < LINES * TILE && line < BEFORE * AFTER && j < LENGTH ? (line / AFTER * LENGTH + j) * AFTER + line % AFTER : -1;
+    const idx line = own_line(a), j = tile * TILE + place_of(SLOT);
+    return SLOT < LINES * TILE && line < BEFORE * AFTER && j < LENGTH ? position_on(line, j) : -1;
 }
 
 INLINE void output_at(Args a, idx c, idx position, float value) { output(a, c, position / CELLS, position % CELLS, ONE, value); }
@@ -54,7 +66,9 @@ INLINE void dots(Args a, float (&sums)[OWN_PAIRS], int of_queries, idx query_til
     _Pragma("unroll 4") for (idx d = 0; d < WIDTH; d++) FOR_PAIRS(i, j) sums[i] += OPERAND(0)[d * SLOTS + SLOT] * OPERAND(1)[d * SLOTS + slot_at(j)];
 }
 
-#if BUCKETS
+#ifdef WINDOW_X
+INLINE idx bucket_of(idx query_tile, idx key) { return spot(MIN(query_tile * TILE + place_of(SLOT), LENGTH - 1)) - spot(MIN(key, LENGTH - 1)) + BUCKETS / 2; }
+#elif BUCKETS
 /* By key - query + LENGTH - 1. */
 static __device__ const short buckets[] = {BUCKET_OF_OFFSET};
 
@@ -68,7 +82,7 @@ INLINE void find_scores(Args a, float (&scores)[OWN_PAIRS], idx query_tile, idx 
 #if BUCKETS
         scores[i] += a.tensor[BIASES][bucket_of(query_tile, key_tile * TILE + j) * HEADS + own_head(a)];
 #endif
-        if (key_tile * TILE + j >= LENGTH) scores[i] = NO_SCORE;
+        if (key_tile * TILE + j >= LENGTH || is_cut_off(a, query_tile * TILE + place_of(SLOT), key_tile * TILE + j)) scores[i] = NO_SCORE;
     }
 }
 
