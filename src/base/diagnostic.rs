@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use annotate_snippets::{AnnotationKind, Level, Renderer, Snippet};
@@ -30,6 +31,11 @@ impl SourceFile {
         SourceFile { name: name.into(), text, is_library: false, uses: BTreeMap::new() }
     }
 
+    /// Where a `use "path"` in this file leads.
+    pub fn path_of(&self, used: &str) -> PathBuf {
+        Path::new(&self.name).with_file_name(used.replace('\\', "/"))
+    }
+
     pub fn line_and_column(&self, offset: usize) -> (usize, usize) {
         let before = &self.text[..offset];
         (before.matches('\n').count() + 1, before.chars().rev().take_while(|&c| c != '\n').count() + 1)
@@ -52,9 +58,13 @@ impl Span {
     pub fn range(self) -> Range<usize> {
         self.start..self.end
     }
+
+    pub fn contains(self, inner: Span) -> bool {
+        self.file == inner.file && self.start <= inner.start && inner.end <= self.end
+    }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Diagnostic {
     pub message: String,
     pub span: Span,
@@ -65,7 +75,7 @@ pub struct Diagnostic {
 }
 
 /// What one axis of the domain's grid must be for a layer to fit.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub struct GridNeed {
     pub axis: usize,
     pub multiple: usize,

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::{Error, Result};
+use crate::{Error, Result, serve_editor};
 use options::Common;
 
 /// A language and compiler for neural PDE operators.
@@ -50,6 +50,12 @@ enum Command {
     Check(check::Args),
     /// Format specs
     Fmt(fmt::Args),
+    /// Serve an editor over the Language Server Protocol, on standard input and output
+    Lsp {
+        /// Some editors always pass this
+        #[arg(long, hide = true)]
+        stdio: bool,
+    },
     /// Build a spec's operator, and show its layers, sizes, work, memory and fused kernels
     Compile(compile::Args),
     /// Make trajectories of a known equation, with coefficients that vary between them
@@ -121,6 +127,7 @@ fn run(command: Command, common: &Common) -> Result<Printout> {
         Command::New(args) => new::run(args, common)?,
         Command::Check(args) => check::run(args, common)?,
         Command::Fmt(args) => fmt::run(args, common)?,
+        Command::Lsp { .. } => return serve_editor().map(|()| Printout::default()),
         Command::Compile(args) => compile::run(args, common)?,
         Command::Simulate(args) => simulate::run(args, common)?,
         Command::Inspect(args) => inspect::run(args, common)?,

@@ -68,11 +68,19 @@ pub struct Modules {
     pub globals: Vec<Global>,
     pub networks: Vec<Block>,
     pub sections: Vec<Section>,
+    /// The target of each `use`, and the file that it means.
+    pub imports: Vec<(Span, usize)>,
 }
 
 impl Modules {
     /// `kept` are library files as a model stored them; they stand in for today's.
     pub fn load(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Modules, Diagnostics> {
+        let (modules, faults) = Modules::load_sound_parts(root, finder, kept);
+        if faults.is_empty() { Ok(modules) } else { Err(Diagnostics::new(&modules.files, faults)) }
+    }
+
+    /// Whatever parses, with the faults of syntax and names.
+    pub fn load_sound_parts(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> (Modules, Vec<Diagnostic>) {
         let mut loader = Loader { files: vec![], modules: Modules::default(), faults: vec![], finder, kept };
         let builtins = SourceFile { is_library: true, ..SourceFile::new(BUILTINS, include_str!("std/builtins.disco")) };
         loader.files = [root, builtins].into_iter().chain(loader.library(PRELUDE)).collect();
@@ -81,7 +89,7 @@ impl Modules {
         }
         let modules = Modules { files: loader.files.into(), ..loader.modules };
         let faults = if loader.faults.is_empty() { super::resolve::check(&modules) } else { loader.faults };
-        if faults.is_empty() { Ok(modules) } else { Err(Diagnostics::new(&modules.files, faults)) }
+        (modules, faults)
     }
 
     pub fn in_library(&self, span: Span) -> bool {
@@ -169,7 +177,9 @@ impl Loader<'_> {
                     self.files[from].uses.insert(target.text.clone(), file.name.clone());
                 }
                 let is_same = |known: &SourceFile| known.is_library == file.is_library && known.name == file.name;
-                if !self.files.iter().any(is_same) {
+                let known = self.files.iter().position(is_same);
+                self.modules.imports.push((target.span, known.unwrap_or(self.files.len())));
+                if known.is_none() {
                     self.files.push(file);
                     self.read(self.files.len() - 1);
                 }

@@ -1,6 +1,7 @@
 //! Text to syntax tree.
 
 use std::cell::Cell;
+use std::ops::Range;
 use std::sync::LazyLock;
 
 use pest::Parser;
@@ -35,11 +36,9 @@ static PRECEDENCE: LazyLock<PrattParser<Rule>> = LazyLock::new(|| {
 
 /// The items that parse. Each of the others adds to `faults`.
 pub fn items(file: usize, text: &str, faults: &mut Vec<Diagnostic>) -> Vec<Item> {
-    let tree = Tree { file, terms: Cell::new(0) };
-    let pairs = tree.check_nesting(text).and_then(|()| tree.parse(Rule::file, text, 0));
-    let pairs = pairs.map_err(|fault| faults.push(fault)).into_iter().flatten();
+    let tree = Tree::new(file);
     let mut items = vec![];
-    for pair in pairs.take_while(|pair| pair.as_rule() != Rule::EOI) {
+    for pair in tree.top_level(text).map_err(|fault| faults.push(fault)).into_iter().flatten() {
         let item = match pair.as_rule() {
             Rule::broken => tree.parse(Rule::one_item, text, pair.as_span().start()).map(|_| None),
             _ => tree.item(pair).map(Some),
@@ -60,20 +59,48 @@ pub fn pairs(text: &str) -> Result<pest::iterators::Pairs<'_, Rule>, Vec<Diagnos
     if !faults.is_empty() {
         return Err(faults);
     }
-    Tree { file: 0, terms: Cell::new(0) }.parse(Rule::file, text, 0).map_err(|fault| vec![fault])
+    Tree::new(0).parse(Rule::file, text, 0).map_err(|fault| vec![fault])
 }
 
 /// The expression in `text` from `start` to its end.
 pub fn expression(file: usize, text: &str, start: usize) -> Parsed<Expr> {
-    let tree = Tree { file, terms: Cell::new(0) };
+    let tree = Tree::new(file);
     tree.check_nesting(text)?;
-    // Blanks in place of what comes before keep the spans true.
-    let padded = " ".repeat(start) + &text[start..];
+    let padded = blanked_before(start, text);
     let whole = Span { file, start, end: text.len() };
     let not_a_value =
         || Diagnostic::new(whole, "this is not a value", "give a number, `true`, `false`, a word or a list");
     let pair = Grammar::parse(Rule::one_expr, &padded).ok().and_then(|mut pairs| pairs.next());
     tree.expr(pair.ok_or_else(not_a_value)?)
+}
+
+/// Where the item that `offset` is in or after starts, whether or not it parses.
+pub fn start_of_item(text: &str, offset: usize) -> usize {
+    let starts = Tree::new(0).top_level(text).into_iter().flatten().map(|item| item.as_span().start());
+    starts.take_while(|&start| start <= offset).last().unwrap_or(0)
+}
+
+/// The names and formals of the blocks whose bodies do not parse.
+pub fn unfinished_blocks(text: &str) -> Vec<Block> {
+    let tree = Tree::new(0);
+    let heading = |broken: Pair| {
+        let padded = blanked_before(broken.as_span().start(), text);
+        let pair = tree.parse(Rule::heading, &padded, 0).ok()?.next()?;
+        if let Ok(Item::Block(block)) = tree.item(pair) { Some(block) } else { None }
+    };
+    let broken = tree.top_level(text).into_iter().flatten().filter(|item| item.as_rule() == Rule::broken);
+    broken.take(MAX_DIAGNOSTICS).filter_map(heading).collect()
+}
+
+/// Each `name`, `number`, `quoted` text, `comment` and other `mark` from `start` on, in text that need not parse.
+pub fn lexemes(text: &str, start: usize) -> impl Iterator<Item = (Rule, Range<usize>)> {
+    let pairs = Grammar::parse(Rule::lexemes, &text[start..]).into_iter().flatten().flat_map(Pair::into_inner);
+    pairs.map(move |pair| (pair.as_rule(), start + pair.as_span().start()..start + pair.as_span().end()))
+}
+
+/// Blanks in place of what comes before keep the spans true.
+fn blanked_before(start: usize, text: &str) -> String {
+    " ".repeat(start) + &text[start..]
 }
 
 /// The children of a pair, without keywords and punctuation.
@@ -114,6 +141,16 @@ struct Tree {
 }
 
 impl Tree {
+    fn new(file: usize) -> Tree {
+        Tree { file, terms: Cell::new(0) }
+    }
+
+    /// Each item, or `broken` in its place.
+    fn top_level<'a>(&self, text: &'a str) -> Parsed<impl Iterator<Item = Pair<'a>> + use<'a>> {
+        self.check_nesting(text)?;
+        Ok(self.parse(Rule::file, text, 0)?.take_while(|pair| pair.as_rule() != Rule::EOI))
+    }
+
     fn parse<'a>(&self, rule: Rule, text: &'a str, start: usize) -> Parsed<pest::iterators::Pairs<'a, Rule>> {
         with_stack(|| Grammar::parse(rule, &text[start..])).map_err(|error| explain(error, self.file, text, start))
     }

@@ -12,7 +12,7 @@ use crate::base::diagnostic::{Diagnostic, MAX_DIAGNOSTICS};
 use crate::base::text::{closest, count, suggest};
 
 /// Each network, and the most arguments it takes.
-const NETWORKS: [(&str, usize); 6] =
+pub const NETWORKS: [(&str, usize); 6] =
     [("operator", 2), ("hypernetwork", 1), ("head", 1), ("next", 1), ("symbol", 1), ("start", 1)];
 
 pub fn check(modules: &Modules) -> Vec<Diagnostic> {

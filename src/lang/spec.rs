@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::num::NonZeroU8;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -11,10 +11,12 @@ use serde::{Deserialize, Serialize};
 use super::equation::Equation;
 use super::eval;
 use super::modules::{Finder, Modules, SHIPPED};
+use super::search::{Choice, Search};
 use super::syntax::{Expr, Span};
+use super::trace::Trace;
 use super::{Networks, OperatorNetwork, advice, parse};
 use crate::base::diagnostic::{Diagnostic, Diagnostics, SourceFile};
-use crate::base::domain::{Boundary, Domain};
+use crate::base::domain::Domain;
 use crate::base::files;
 use crate::base::text::suggest;
 use crate::config::solver::Choices;
@@ -57,6 +59,8 @@ pub struct Spec {
     pub(super) selection: Option<Arc<BTreeSet<String>>>,
     /// Unless it is 0, the operator is a weighted sum of so many copies of the written one, each with its own θ.
     pub(super) parts: usize,
+    /// Where evaluation notes what it meets, for an editor.
+    pub(super) trace: Option<Arc<Mutex<Trace>>>,
 }
 
 #[derive(Debug)]
@@ -110,7 +114,7 @@ impl Spec {
         }
         let own = path.canonicalize().ok();
         let find = |from: &SourceFile, used: &str| {
-            let beside = Path::new(&from.name).with_file_name(used.replace('\\', "/"));
+            let beside = from.path_of(used);
             let found = beside.canonicalize().map_err(|fault| format!("{}: {fault}", beside.display()))?;
             let here = std::env::current_dir().unwrap_or_default();
             let shortest = if Some(&found) == own.as_ref() { path } else { found.strip_prefix(here).unwrap_or(&found) };
@@ -141,19 +145,23 @@ impl Spec {
 
     fn new(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Spec> {
         let modules = Modules::load(root, finder, kept).map_err(Error::Spec)?;
-        let (files, is_stored) = (modules.files.clone(), !kept.is_empty());
-        Ok(Spec {
-            files,
+        Ok(Spec { is_stored: !kept.is_empty(), ..Spec::of(modules) })
+    }
+
+    pub(super) fn of(modules: Modules) -> Spec {
+        Spec {
+            files: modules.files.clone(),
             modules: Arc::new(modules),
             overrides: BTreeMap::new(),
-            is_stored,
+            is_stored: false,
             is_shipped: false,
             is_frozen: false,
             is_training: false,
             solver: Choices::default(),
             selection: None,
             parts: 0,
-        })
+            trace: None,
+        }
     }
 
     /// Gives a parameter another value, as `--set name=value` does.
@@ -307,26 +315,12 @@ impl Spec {
         if self.modules.networks.is_empty() && self.modules.blocks.values().any(|block| block.name.span.file == 0) {
             return Ok(None);
         }
-        let grids: [&[usize]; 3] = [&[128, 128], &[1024], &[64, 64, 64]];
-        let mut first_faults = None;
-        for (constants, fields, boundary, grid) in
-            itertools::iproduct!(0..4, [2, 1, 3, 4], [Boundary::Wall, Boundary::Periodic], grids)
-        {
-            if constants > 0
-                && !self.modules.files.iter().any(|file| !file.is_library && file.text.contains("constant"))
-            {
-                break;
-            }
-            let domain = self.enlarged_to_fit(&Domain::new(grid, fields, &[boundary])?.with_constants(constants)?)?;
-            let Err(mut faults) = eval::networks(self, &domain) else { return Ok(first_faults.map(|_| domain)) };
-            let is_runaway = faults.iter().any(|fault| fault.hint.contains(eval::RUNAWAY));
-            faults.iter_mut().for_each(|fault| fault.notes.push(format!("checked on {domain}")));
-            first_faults.get_or_insert(faults);
-            if is_runaway {
-                break;
+        let mut search = Search::new(self);
+        loop {
+            if let Some(Choice { domain, faults, is_first }) = search.step(self)? {
+                return if faults.is_empty() { Ok((!is_first).then_some(domain)) } else { Err(self.error(faults)) };
             }
         }
-        Err(self.error(first_faults.unwrap_or_default()))
     }
 
     pub(crate) fn to_stored(&self) -> StoredSpec {

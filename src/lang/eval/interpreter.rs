@@ -1,5 +1,7 @@
 //! Evaluates expressions, calls and control flow.
 
+mod observe;
+
 use std::collections::HashMap;
 use std::rc::Rc;
 
@@ -136,7 +138,7 @@ impl<'a> Eval<'a> {
             steps: 0,
         };
         for global in &spec.modules.globals {
-            let value = eval.global(global);
+            let value = eval.global(global).inspect(|value| eval.observe(global.name.span, value));
             eval.globals.insert(&global.name.text, spec.modules.in_library(global.name.span), value);
         }
         if eval.faults.is_empty() { Ok(Eval { part, ..eval }) } else { Err(eval.faults) }
@@ -224,7 +226,7 @@ impl<'a> Eval<'a> {
         match &expr.form {
             Form::Int(value) => Ok(Kind::Int(*value).into()),
             Form::Float(value) => Ok(Kind::Float(*value).into()),
-            Form::Name(name) => self.lookup(name, expr.span),
+            Form::Name(name) => self.lookup(name, expr.span).inspect(|value| self.observe(expr.span, value)),
             Form::List(entries) => {
                 let entries = entries.iter().map(|entry| self.expr(entry)).try_collect()?;
                 self.list(entries, expr.span)
@@ -338,7 +340,7 @@ impl<'a> Eval<'a> {
         let outer = self.locals.len();
         let checked = body.statements.iter().try_for_each(|statement| match statement {
             Statement::Let(name, value) => {
-                let value = self.expr(value);
+                let value = self.expr(value).inspect(|value| self.observe(name.span, value));
                 self.locals.push((&name.text, value));
                 Ok(())
             }
@@ -400,6 +402,7 @@ impl<'a> Eval<'a> {
         let label = call.label.as_ref().map(|(label, index)| self.label(label, index.as_deref())).transpose()?;
 
         let caller = std::mem::take(&mut self.locals);
+        let before = self.tally();
         self.calls.push(call);
         let args = block.formals.iter().zip(given).map(|(formal, given)| {
             let mut values = given.iter().filter_map(|given| match given {
@@ -411,6 +414,7 @@ impl<'a> Eval<'a> {
                 _ if formal.is_rest => self.list(values.collect(), call.span)?,
                 _ => values.next().ok_or(Reported)?,
             };
+            self.observe(formal.name.span, &value);
             self.locals.push((&formal.name.text, Ok(value.clone())));
             let span = if let [Given::Actual(index)] = given[..] { call.actuals[index].value.span } else { call.span };
             Ok(Arg { name: &formal.name.text, value, span })
@@ -426,7 +430,7 @@ impl<'a> Eval<'a> {
         let value = value.and_then(|value| self.within_limits(value, call.span));
         self.calls.pop();
         self.locals = caller;
-        value
+        value.inspect(|value| self.observe_call(call, piped.as_ref().or(actuals.first()), value, before))
     }
 
     fn label(&mut self, label: &Name, index: Option<&'a Expr>) -> Evaluated<String> {
