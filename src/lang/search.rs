@@ -1,4 +1,4 @@
-//! Looks for a domain that suits a spec which was given none. A spec may be meant for one rank or one number of fields.
+//! Looks for a domain that suits a spec which was given none.
 
 use itertools::Itertools;
 

@@ -145,10 +145,10 @@ impl Spec {
 
     fn new(root: SourceFile, finder: Finder, kept: &[SourceFile]) -> Result<Spec> {
         let modules = Modules::load(root, finder, kept).map_err(Error::Spec)?;
-        Ok(Spec { is_stored: !kept.is_empty(), ..Spec::of(modules) })
+        Ok(Spec { is_stored: !kept.is_empty(), ..Spec::from_modules(modules) })
     }
 
-    pub(super) fn of(modules: Modules) -> Spec {
+    pub(super) fn from_modules(modules: Modules) -> Spec {
         Spec {
             files: modules.files.clone(),
             modules: Arc::new(modules),

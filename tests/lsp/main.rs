@@ -159,6 +159,7 @@ fn hover_gives_shapes_weights_and_comments() {
         assert!(text.contains(want), "{text}");
     }
     assert!(hover(&mut editor, "operator(u) { u |> group_‸norm(1) }").contains("Over each group of channels"));
+    assert_eq!(hover(&mut editor, &at(SMALL, "learned")), "");
     assert_eq!(hover(&mut editor, "operator(u) { u } // see ‸conv(u)"), "");
 }
 

@@ -1,18 +1,18 @@
 //! What the analysis of one file says, in the protocol's terms.
 
-use std::path::PathBuf;
+use std::path::Path;
 
 use gen_lsp_types::{self as lsp, Position, Uri};
 use itertools::Itertools;
-use url::Url;
 
-use super::workspace::{Document, Findings, Workspace};
-use super::{library, positions};
+use super::findings::Findings;
+use super::workspace::{Document, Workspace};
+use super::{library, paths, positions};
+use crate::Result;
 use crate::base::diagnostic::{Diagnostic, Span};
 use crate::base::text::count;
 use crate::lang::analysis::{Analysis, Completion, Completions, Description, Edit, Meaning, ThetaSize};
 use crate::lang::format;
-use crate::{Error, Result};
 
 #[derive(Clone, Copy)]
 pub enum Markup {
@@ -132,18 +132,15 @@ impl<'a> Answers<'a> {
         let file = self.analysis.file_of(span)?;
         let uri = match span.file {
             0 => Ok(self.uri.clone()),
-            _ if file.is_library => library::copy_of(file).and_then(|path| self.uri_of(path)),
-            _ => self.uri_of(file.name.clone().into()),
+            _ if file.is_library => library::copy_of(file).and_then(|path| self.uri_of(&path)),
+            _ => self.uri_of(Path::new(&file.name)),
         };
         Some(uri.map(|uri| lsp::Location { uri, range: positions::range(&file.text, span.range()) }))
     }
 
     /// An open file keeps the editor's own spelling, or it might be opened twice.
-    fn uri_of(&self, path: PathBuf) -> Result<Uri> {
-        if let Some((uri, _)) = self.workspace.open_at(&path) {
-            return Ok(uri.clone());
-        }
-        Url::from_file_path(&path).map(|url| url.as_str().into()).map_err(|()| Error::file(path, "this has no URI"))
+    fn uri_of(&self, path: &Path) -> Result<Uri> {
+        self.workspace.open_at(path).map_or_else(|| paths::uri_of(path), |(uri, _)| Ok(uri.clone()))
     }
 
     fn offset(&self, position: Position) -> usize {

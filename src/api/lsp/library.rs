@@ -7,8 +7,6 @@ use crate::base::files::{self, Context};
 use crate::base::text::digest;
 use crate::{Error, Result};
 
-const FOLDER: &str = "library";
-
 /// Each text has a folder of its own, so that releases can share the cache.
 pub fn copy_of(module: &SourceFile) -> Result<PathBuf> {
     let path = folder()?.join(digest([&module.text])).join(format!("{}.disco", module.name));
@@ -30,5 +28,5 @@ fn folder() -> Result<PathBuf> {
     let named = std::env::var_os("DISCOC_CACHE").and_then(|path| std::path::absolute(path).ok());
     let cache = named.or_else(|| Some(dirs::cache_dir()?.join("discoc")));
     let missing = || Error::Invalid("there is no home folder for a copy of the library: set DISCOC_CACHE".into());
-    Ok(cache.ok_or_else(missing)?.join(FOLDER))
+    Ok(cache.ok_or_else(missing)?.join("library"))
 }

@@ -1,7 +1,9 @@
 //! `discoc lsp`: the Language Server Protocol over `lang::analysis`.
 
 mod answers;
+mod findings;
 mod library;
+mod paths;
 mod positions;
 mod problems;
 mod server;

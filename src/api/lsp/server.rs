@@ -8,7 +8,8 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::answers::{Answers, Markup};
-use super::workspace::{Workspace, path_of};
+use super::paths::path_of;
+use super::workspace::Workspace;
 
 /// Files are checked once the editor has been quiet for so long, so that a burst of edits costs one check.
 const PAUSE: Duration = Duration::from_millis(3);

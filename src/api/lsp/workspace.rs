@@ -1,18 +1,14 @@
-//! The files that are open in the editor, each with its analysis.
+//! The files that are open in the editor, and what is left to do for each.
 
-use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 
 use gen_lsp_types::Uri;
 use serde_json::Value;
-use url::Url;
 
+use super::findings::Findings;
+use super::paths::{path_of, real};
 use super::problems::Problems;
-use crate::base::diagnostic::{Diagnostic, SourceFile, Span};
-use crate::base::files::{self, MAX_TEXT_BYTES};
-use crate::lang::analysis::{Analysis, Problem, START, shape_comment};
-use crate::{Error, Result};
 
 #[derive(Default)]
 pub struct Workspace {
@@ -20,8 +16,8 @@ pub struct Workspace {
     pub root: PathBuf,
     pub documents: HashMap<Uri, Document>,
     /// The flags for files that name no shape themselves.
-    shape: String,
-    problems: Problems,
+    pub shape: String,
+    pub problems: Problems,
 }
 
 pub struct Document {
@@ -29,7 +25,7 @@ pub struct Document {
     /// As the editor has it, whatever the disk holds.
     pub text: String,
     /// None for a file that has no place on the disk yet.
-    path: Option<PathBuf>,
+    pub path: Option<PathBuf>,
     /// The path without links, by which the files that use it know it.
     pub real_path: Option<PathBuf>,
     pub findings: Option<Findings>,
@@ -43,16 +39,6 @@ enum Progress {
     Reported,
 }
 
-pub struct Findings {
-    pub analysis: Analysis,
-    /// Where faults of the shape are shown.
-    pub shape_place: Span,
-    /// Faults of the shape, or of the file as a whole.
-    pub other_faults: Vec<Diagnostic>,
-    /// The real path of each file that a `use` asked for, whether or not it is there.
-    used: Vec<PathBuf>,
-}
-
 impl Document {
     fn is_provisional(&self) -> bool {
         self.findings.as_ref().is_some_and(|findings| findings.analysis.is_provisional())
@@ -62,12 +48,13 @@ impl Document {
 impl Workspace {
     /// Editors differ in whether they put a server's settings under its name. Some send none, as a mere signal.
     pub fn configure(&mut self, settings: &Value) {
-        if let Some(shape) = settings.get("discoc").unwrap_or(settings).get("shape") {
-            self.shape = shape
-                .as_str()
-                .map_or_else(|| if shape.is_null() { String::new() } else { shape.to_string() }, String::from);
-            self.read_disk_again();
-        }
+        self.shape = match settings.get("discoc").unwrap_or(settings).get("shape") {
+            None => return,
+            Some(Value::Null) => String::new(),
+            Some(Value::String(flags)) => flags.clone(),
+            Some(other) => other.to_string(),
+        };
+        self.read_disk_again();
     }
 
     /// Opens or changes a file, and says whether other open ones use it.
@@ -133,80 +120,14 @@ impl Workspace {
         let Some(document) = self.documents.get(uri).filter(|document| document.progress == Progress::Changed) else {
             return;
         };
-        let findings = self.findings(document);
+        let findings = Findings::new(self, document);
         if let Some(document) = self.documents.get_mut(uri) {
             document.findings = Some(findings);
             document.progress = Progress::Analysed;
         }
     }
 
-    fn findings(&self, document: &Document) -> Findings {
-        let mut other_faults = vec![];
-        let path = document.path.as_deref().unwrap_or(Path::new("this file"));
-        let file = source(path, &document.text).unwrap_or_else(|fault| {
-            other_faults.push(Diagnostic::new(START, fault.to_string(), "move parts to other files, and `use` them"));
-            SourceFile::new(path.to_string_lossy(), "")
-        });
-
-        let (shape_place, flags, folder, origin) = match shape_comment(&file.text) {
-            Some((span, flags)) => (span, flags, document.path.as_deref().and_then(Path::parent), "this shape"),
-            None => (START, &*self.shape, None, "the editor's setting `discoc.shape`"),
-        };
-        let misfit = |cause: String| {
-            let hint = "write flags as for `discoc check`, such as `--grid 128x128 --fields 2 --boundary wall`";
-            Diagnostic::new(shape_place, format!("{origin} cannot be used: {cause}"), hint)
-        };
-        let problem = self.problems.named_by(flags, folder.unwrap_or(&self.root)).unwrap_or_else(|cause| {
-            other_faults.push(misfit(cause));
-            Problem::default()
-        });
-
-        let used = RefCell::new(vec![]);
-        let find = |from: &SourceFile, target: &str| {
-            if document.path.is_none() {
-                return Err("save this file first, since the path starts from its folder".into());
-            }
-            let found = real(&from.path_of(target));
-            used.borrow_mut().push(found.clone());
-            // A file may use the one that uses it, which must then keep its name.
-            if document.real_path.as_ref() == Some(&found) { source(path, &document.text) } else { self.read(&found) }
-                .map_err(|fault| fault.to_string())
-        };
-        let earlier = document.findings.as_ref().map(|findings| &findings.analysis);
-        let analysis = Analysis::new(file, &find, &problem, earlier);
-        // The setting is for all files, and not all have the same parameters.
-        other_faults.extend(analysis.refusals.iter().filter(|_| shape_place != START).cloned().map(misfit));
-        Findings { analysis, shape_place, other_faults, used: used.into_inner() }
-    }
-
-    /// As the editor has it if it is open, and else from the disk.
-    fn read(&self, real_path: &Path) -> Result<SourceFile> {
-        match self.open_at(real_path) {
-            Some((_, open)) => source(real_path, &open.text),
-            // Reading a pipe could wait for ever.
-            None if real_path.exists() && !real_path.is_file() => Err(Error::file(real_path, "this is not a file")),
-            None => source(real_path, &files::read_text(real_path, "a spec")?),
-        }
-    }
-
     pub fn open_at(&self, real_path: &Path) -> Option<(&Uri, &Document)> {
         self.documents.iter().find(|(_, document)| document.real_path.as_deref() == Some(real_path))
     }
-}
-
-fn source(path: &Path, text: &str) -> Result<SourceFile> {
-    if text.len() as u64 > MAX_TEXT_BYTES {
-        return Err(files::too_long(path, "a spec"));
-    }
-    Ok(SourceFile::new(path.to_string_lossy(), text))
-}
-
-pub fn path_of(uri: &str) -> Option<PathBuf> {
-    Url::parse(uri).ok().filter(|url| url.scheme() == "file")?.to_file_path().ok()
-}
-
-/// Without links or `..`. The file itself need not have been saved yet.
-fn real(path: &Path) -> PathBuf {
-    let in_real_folder = || Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?));
-    path.canonicalize().ok().or_else(in_real_folder).unwrap_or_else(|| path.into())
 }

@@ -23,8 +23,6 @@ use crate::base::diagnostic::{Diagnostic, Diagnostics, SourceFile};
 use crate::base::domain::Domain;
 use evaluation::Evaluation;
 
-pub const START: Span = Span { file: 0, start: 0, end: 0 };
-
 /// What a file is checked for.
 #[derive(Clone, Default)]
 pub struct Problem {
@@ -57,7 +55,7 @@ impl Analysis {
     pub fn new(file: SourceFile, finder: Finder, problem: &Problem, earlier: Option<&Analysis>) -> Analysis {
         let (modules, faults) = Modules::load_sound_parts(file, finder, &[]);
         let is_sound = faults.is_empty();
-        let mut spec = Spec::of(modules);
+        let mut spec = Spec::from_modules(modules);
         let mut refusals = vec![];
         for (name, value) in &problem.parameters {
             match spec.set(name, value) {

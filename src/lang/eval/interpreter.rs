@@ -226,7 +226,9 @@ impl<'a> Eval<'a> {
         match &expr.form {
             Form::Int(value) => Ok(Kind::Int(*value).into()),
             Form::Float(value) => Ok(Kind::Float(*value).into()),
-            Form::Name(name) => self.lookup(name, expr.span).inspect(|value| self.observe(expr.span, value)),
+            Form::Name(name) => {
+                self.lookup(name, expr.span).inspect(|value| self.observe_mention(name, expr.span, value))
+            }
             Form::List(entries) => {
                 let entries = entries.iter().map(|entry| self.expr(entry)).try_collect()?;
                 self.list(entries, expr.span)

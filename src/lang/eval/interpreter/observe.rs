@@ -25,6 +25,13 @@ impl Eval<'_> {
         self.note(name, || Observation { value: self.summary(value), ..Observation::default() });
     }
 
+    /// A word that stands for itself, such as `wrap`, tells nothing.
+    pub(super) fn observe_mention(&self, name: &str, span: Span, value: &Value) {
+        if !matches!(value.kind, Kind::Word(word) if word == name) {
+            self.observe(span, value);
+        }
+    }
+
     pub(super) fn observe_call(&self, call: &Call, first_argument: Option<&Value>, value: &Value, before: Tally) {
         self.note(call.callee.span, || {
             let input = first_argument.filter(|argument| matches!(argument.kind, Kind::Tensor(_)));
