@@ -47,7 +47,7 @@ mod train;
 pub use api::{
     ApplyOptions, BenchJob, BenchOptions, Buffers, CompileOptions, Data, DiscoverOptions, Discovered, Dynamics, Emit,
     EvalOptions, Evaluated, Event, ExportOptions, Floats, Gradients, Model, Operator, PredictOptions, Predicted,
-    Report, Runtime, SimulateOptions, SweepOptions, TrainOptions, Trained, Work, serve_editor,
+    Report, Runtime, SimulateOptions, SweepOptions, TrainOptions, Trained, Work,
 };
 pub use backend::Precision;
 pub use backend::cuda::estimate::Card;

@@ -39,7 +39,6 @@ pub use dynamics::Dynamics;
 pub use eval::{EvalOptions, Evaluated};
 pub use export::ExportOptions;
 pub use foreign::{Buffers, Floats, Work};
-pub use lsp::serve_editor;
 pub use model::Model;
 pub use operator::{Gradients, Operator};
 pub use predict::{PredictOptions, Predicted};

@@ -29,7 +29,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 
-use crate::{Error, Result, serve_editor};
+use crate::{Error, Result};
 use options::Common;
 
 /// A language and compiler for neural PDE operators.
@@ -127,7 +127,7 @@ fn run(command: Command, common: &Common) -> Result<Printout> {
         Command::New(args) => new::run(args, common)?,
         Command::Check(args) => check::run(args, common)?,
         Command::Fmt(args) => fmt::run(args, common)?,
-        Command::Lsp { .. } => return serve_editor().map(|()| Printout::default()),
+        Command::Lsp { .. } => return common.runtime().serve_editor().map(|()| Printout::default()),
         Command::Compile(args) => compile::run(args, common)?,
         Command::Simulate(args) => simulate::run(args, common)?,
         Command::Inspect(args) => inspect::run(args, common)?,

@@ -11,14 +11,19 @@ mod workspace;
 
 use lsp_server::Connection;
 
+use super::Runtime;
 use crate::{Error, Result};
 use server::Server;
 
-/// As `discoc lsp`: serves an editor on standard input and output, until it says to exit. It fails if the editor leaves
-/// without asking for a shutdown first.
-pub fn serve_editor() -> Result<()> {
-    let (connection, threads) = Connection::stdio();
-    let was_shut_down = Server::new(connection).run();
-    threads.join().map_err(|fault| Error::Invalid(format!("cannot talk with the editor: {fault}")))?;
-    was_shut_down.then_some(()).ok_or_else(|| Error::Invalid("the editor left without asking for a shutdown".into()))
+impl Runtime<'_> {
+    /// Serves an editor on standard input and output, until it says to exit. It fails if the editor leaves
+    /// without asking for a shutdown first.
+    pub fn serve_editor(&self) -> Result<()> {
+        let (connection, threads) = Connection::stdio();
+        let was_shut_down = Server::new(connection).run();
+        threads.join().map_err(|fault| Error::Invalid(format!("cannot talk with the editor: {fault}")))?;
+        was_shut_down
+            .then_some(())
+            .ok_or_else(|| Error::Invalid("the editor left without asking for a shutdown".into()))
+    }
 }

@@ -46,7 +46,7 @@ pub struct Analysis {
 enum Deferred {
     /// The grids and parameters that would mend a fault.
     Advice,
-    Search(Search),
+    Search(Box<Search>),
 }
 
 impl Analysis {
@@ -91,7 +91,7 @@ impl Analysis {
             self.deferred = faults.iter().any(|fault| fault.grid.is_some()).then_some(Deferred::Advice);
         } else if !faults.is_empty() || self.evaluation.domain != most_usual_domain() {
             note_domain(&mut faults, &self.evaluation.domain);
-            self.deferred = Some(Deferred::Search(Search::new(&self.spec)));
+            self.deferred = Some(Deferred::Search(Box::new(Search::new(&self.spec))));
         }
         self.set_faults(faults);
     }
