@@ -34,7 +34,9 @@ impl Editor {
         let mut output = BufReader::new(server.stdout.take().unwrap());
         let (sender, messages) = channel();
         std::thread::spawn(move || {
-            std::iter::from_fn(|| Message::read(&mut output).unwrap()).try_for_each(|message| sender.send(message))
+            while let Some(message) = Message::read(&mut output).unwrap() {
+                _ = sender.send(message);
+            }
         });
         Editor { project, requests: vec![], server, messages, versions: HashMap::new(), last_id: 0 }
     }

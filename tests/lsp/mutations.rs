@@ -63,7 +63,7 @@ fn neither_the_parser_nor_the_server_panics_on_damaged_specs() {
 
             let faults = editor.write(FILE, &text);
             assert!(parses || !faults.is_empty(), "{text}");
-            faults.iter().for_each(|fault| drop(covered(&text, &fault["range"])));
+            assert!(faults.iter().all(|fault| text.get(covered(&text, &fault["range"])).is_some()), "{text}");
             outcomes.push((parses, faults.is_empty()));
 
             let place = places[places.len() - 1].min(chars.len());
