@@ -184,11 +184,12 @@ def timings(args: argparse.Namespace, peers: dict[Row, Peer], deadline: float) -
     """One job at a time has the GPU."""
     for peer in peers.values():
         peer.wait_until_ready((time.monotonic() + deadline) / 2)
+    bench = [args.discoc, "bench", "disco", "--json", "--device", args.device]
     times: dict[tuple[str, Row], dict[str, Any]] = {}
     for row in timed_rows(args):
         name, *_, precision = row
         try:
-            times["discoc", row] = json.loads(output([args.discoc, "bench", "disco", "--json", "--device", args.device, *options_of(row)], deadline))
+            times["discoc", row] = json.loads(output([*bench, *options_of(row)], deadline))
         except Unfinished as fault:
             yield f"- discoc on {name} in {precision}: {fault}", str(fault).startswith("failed")
         found, why = peers[row].times(deadline)

@@ -10,8 +10,8 @@ use rand_distr::StandardNormal;
 use serde_json::json;
 
 use super::{Report, Runtime};
-use crate::backend::cpu::{Isa, peak_flops, with_folds_joined};
-use crate::backend::{Backend, Ports, Processor, Shared, Sums};
+use crate::backend::cpu::{Isa, peak_flops};
+use crate::backend::{Backend, Ports, Processor, Shared, Sums, with_folds_joined};
 use crate::base::domain::Domain;
 use crate::base::text::table;
 use crate::base::values::{Units, zeros};

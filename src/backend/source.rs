@@ -198,15 +198,22 @@ impl<'a, D: Dialect> Source<'a, D> {
         reduced
     }
 
+    /// What the statistics are of, without repeats.
+    pub fn tallied(&self) -> Vec<&'a Expr> {
+        let mut distinct = vec![];
+        for gather in &self.kernel.statistics {
+            if !distinct.contains(&&gather.of) {
+                distinct.push(&gather.of);
+            }
+        }
+        distinct
+    }
+
     /// For statistics over whole frames. Gives the number of expressions that they are of.
     pub fn tallies(&mut self) -> usize {
-        let gathers = &self.kernel.statistics;
-        let mut tallied: Vec<&Expr> = vec![];
+        let (gathers, tallied) = (&self.kernel.statistics, self.tallied());
         let rows = gathers.iter().map(|gather| {
-            let which = tallied.iter().position(|&expr| *expr == gather.of).unwrap_or_else(|| {
-                tallied.push(&gather.of);
-                tallied.len() - 1
-            });
+            let which = tallied.iter().take_while(|&&expr| *expr != gather.of).count();
             let (shape, (kind, eps)) = (self.plan.tensors[gather.to].shape, statistic(gather.statistic));
             format!(
                 "{{{which}, {kind}, {}, {}, {}, {eps}}}",

@@ -41,6 +41,10 @@ impl Cache {
         Cache::at(&folder)
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     fn at(folder: &Path) -> Result<Cache> {
         let folder = std::path::absolute(folder).map_err(|fault| Error::file(folder, fault))?;
         Ok(Cache { folder, cleared: Once::new() })

@@ -103,7 +103,7 @@ pub struct Kernel {
     /// Gathered from each tile of the result as it is made.
     pub statistics: Vec<Gather>,
     pub flops: u64,
-    /// A convolution that has taken in the [`Work::Fold`] after it. Only the CPU joins the two.
+    /// A convolution that has taken in the [`Work::Fold`] after it. See `backend/folds.rs`.
     pub folds: Option<[Margin; 3]>,
 }
 

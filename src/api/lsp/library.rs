@@ -2,10 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
+use crate::Result;
+use crate::base::cache::Cache;
 use crate::base::diagnostic::SourceFile;
 use crate::base::files::{self, Context};
 use crate::base::text::digest;
-use crate::{Error, Result};
 
 /// Each text has a folder of its own, so that releases can share the cache.
 pub fn copy_of(module: &SourceFile) -> Result<PathBuf> {
@@ -25,8 +26,5 @@ pub fn holds(real_path: &Path) -> bool {
 }
 
 fn folder() -> Result<PathBuf> {
-    let named = std::env::var_os("DISCOC_CACHE").and_then(|path| std::path::absolute(path).ok());
-    let cache = named.or_else(|| Some(dirs::cache_dir()?.join("discoc")));
-    let missing = || Error::Invalid("there is no home folder for a copy of the library: set DISCOC_CACHE".into());
-    Ok(cache.ok_or_else(missing)?.join("library"))
+    Ok(Cache::open()?.folder().join("library"))
 }

@@ -3,11 +3,11 @@
 mod contract;
 mod correlate;
 mod emit;
-mod folds;
 mod fourier;
 mod gelu;
 mod isa;
 mod libraries;
+mod margins;
 mod product;
 mod program;
 mod runtime;
@@ -19,7 +19,6 @@ mod vectors;
 mod winograd;
 
 pub use emit::emit;
-pub use folds::with_folds_joined;
 pub use isa::Isa;
 #[cfg(test)]
 pub use program::toolchain;

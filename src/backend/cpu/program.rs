@@ -12,10 +12,10 @@ use memmap2::MmapMut;
 
 use super::libraries::locate;
 use super::text::Text;
-use super::{Cpu, Isa, emit, team, with_folds_joined};
+use super::{Cpu, Isa, emit, team};
 use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
-use crate::backend::{Call, Pass, Shared, misfit};
+use crate::backend::{Call, Pass, Shared, misfit, with_folds_joined};
 use crate::graph::Input;
 use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};

@@ -4,7 +4,7 @@ use itertools::iproduct;
 
 use super::emit::{block_cost, define_staging};
 use super::source::{Source, Tiling, Unit};
-use super::{folds, winograd};
+use super::{margins, winograd};
 use crate::backend::source::even_parts;
 use crate::graph::op::{Conv, ConvAxis};
 use crate::graph::shape::Shape;
@@ -28,7 +28,7 @@ pub fn emit(mut source: Source, conv: &Conv, input: Shape) -> Unit {
     let [block_channels, block_y, block_x] = register_block(&source, outputs, windows[1]);
     let tile = stencil_tile(&source, windows, shape, inputs, [block_y, block_x]);
     let scratch = define_boxes(&mut source, windows, input, shape, inputs, tile, [block_y, block_x])
-        + folds::define(&mut source, windows, inputs, tile);
+        + margins::define(&mut source, windows, inputs, tile);
     let group_work = tile.iter().product::<usize>() * inputs * outputs * conv.taps();
     let groups = 1 << (TASK_WORK / group_work).clamp(1, conv.groups).ilog2();
 

@@ -3,7 +3,7 @@
 use itertools::iproduct;
 
 use super::emit::block_cost;
-use super::folds;
+use super::margins;
 use super::source::{Source, Tiling, Unit};
 use super::stencil::{WIDEST, count_boxes, define_boxes, stencil_tile};
 use crate::backend::source::even_parts;
@@ -53,7 +53,7 @@ pub fn emit(mut source: Source, conv: &Conv, windows: [ConvAxis; 3], input: Shap
     let (inputs, outputs) = (input.channels() / conv.groups, shape.channels() / conv.groups);
     let tile = stencil_tile(&source, windows, shape, inputs, [BAND, 1]);
     let staged = define_boxes(&mut source, windows, input, shape, inputs, tile, [BAND, 1])
-        + folds::define(&mut source, windows, inputs, tile);
+        + margins::define(&mut source, windows, inputs, tile);
     let (vectors, band_pitch, weight_pitch) =
         (tile[2].div_ceil(lanes), define_band(&mut source, tile, windows), outputs.next_multiple_of(lanes));
     let [block_channels, block_x] = register_block(&source, outputs, vectors);

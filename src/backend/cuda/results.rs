@@ -42,13 +42,7 @@ impl Steps<'_> {
         source.define("RESULT", value);
         source.sizes(&[("RESULT_LOADS", self.result_loads())]);
         let result = self.kernel.result.as_ref().map(|store| store.to);
-        let mut tallied: Vec<&Expr> = vec![];
-        for gather in &self.kernel.statistics {
-            if !tallied.contains(&&gather.of) {
-                tallied.push(&gather.of);
-            }
-        }
-        let each = tallied.iter().enumerate();
+        let each = source.tallied().into_iter().enumerate();
         let each =
             each.map(|(which, expr)| format!("which == {which} ? {} : ", source.args.render(&at_hand(expr, result))));
         source.define("TALLIED_RESULT", each.collect::<String>() + "0");

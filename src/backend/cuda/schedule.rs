@@ -10,8 +10,7 @@ use super::Precision;
 use super::emit::{Product, Step, Steps, steps};
 use super::group::Group;
 use crate::Result;
-use crate::backend::Sums;
-use crate::backend::cpu::with_folds_joined;
+use crate::backend::{Sums, with_folds_joined};
 use crate::graph::buffers::{Lifetime, pack};
 use crate::graph::plan::{Kernel, Place, Plan, TensorId};
 

@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
-use crate::backend::Precision;
 use crate::backend::control::Interval;
-use crate::backend::cpu::{Isa, Program, emit, with_folds_joined};
+use crate::backend::cpu::{Isa, Program, emit};
+use crate::backend::{Precision, with_folds_joined};
 use crate::config::Adjoint;
 use crate::graph::plan::{Plan, Work};
 use crate::{Domain, Runtime};

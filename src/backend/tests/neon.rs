@@ -8,8 +8,9 @@ use proptest::prelude::*;
 use rayon::prelude::*;
 
 use super::{Inputs, Target};
-use crate::backend::cpu::{Isa, emit, toolchain, with_folds_joined};
+use crate::backend::cpu::{Isa, emit, toolchain};
 use crate::backend::source::Dialect;
+use crate::backend::with_folds_joined;
 use crate::graph::Output;
 use crate::graph::plan::{Place, Plan};
 use crate::testing::{assert_close, domain, relative_error, seeded, spec, specs};

@@ -1,15 +1,14 @@
-//! Lets a convolution's gradient fold its own margins, by `margins.h`. That saves a pass, and keeps rows aligned.
+//! Lets a convolution's gradient fold its own margins. That saves a pass, and keeps rows aligned.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
 
 use itertools::{Itertools, izip};
 
-use super::source::Source;
 use crate::graph::op::{Conv, ConvAxis, Margin, Padding};
 use crate::graph::plan::{Kernel, Plan, Term, Work};
 
-/// The plan that the CPU runs. Its tensors are those of `plan`.
+/// The plan that a device runs. Its tensors are those of `plan`.
 pub fn with_folds_joined(plan: &Plan) -> Cow<'_, Plan> {
     let stores = plan.kernels.iter().enumerate().filter_map(|(index, own)| Some((own.result.as_ref()?.to, index)));
     let writers: HashMap<_, _> = stores.collect();
@@ -46,13 +45,4 @@ fn join(gradient: &Kernel, fold: &Kernel, margins: [Margin; 3]) -> Option<Kernel
         flops: gradient.flops,
         ..fold.clone()
     })
-}
-
-/// For a kernel that stages `channels` in boxes of `tile`. Gives the scratch that it takes after those.
-pub fn define(source: &mut Source, windows: [ConvAxis; 3], channels: usize, tile: [usize; 3]) -> usize {
-    let Some(margins) = source.kernel.folds else { return 0 };
-    source.per_axis("FOLDS", margins.map(|margin| (margin.padding != Padding::Zero).into()));
-    source.per_axis("INSET", margins.map(|margin| (margin.padding == Padding::Reflect).into()));
-    let column = tile[1].next_multiple_of(source.target.lanes()) + windows[1].reach();
-    channels * (tile[0] + windows[0].reach()) * column
 }
