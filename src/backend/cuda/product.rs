@@ -66,7 +66,9 @@ impl Steps<'_> {
     fn define_input(&mut self, source: &mut Source, input: &Expr, evaluations: usize) {
         let is_repeated = evaluations >= if self.precision == Precision::Fp32 { 4 } else { 2 };
         let saved = self.usual_batch() * (evaluations - 1) * input.shape.len();
-        if !(input.is_costly() && is_repeated && saved >= LEAST_SAVED) {
+        // Only stored tensors are held to what a kernel can index.
+        let can_be_stored = i32::try_from(input.shape.len()).is_ok();
+        if !(input.is_costly() && is_repeated && saved >= LEAST_SAVED && can_be_stored) {
             return source.function("input", input);
         }
         let at = self.stage(input);

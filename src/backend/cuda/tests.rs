@@ -52,6 +52,23 @@ fn the_papers_model_trains_in_under_600_launches_beside_its_solver() {
     assert!(launches < 560, "{launches}");
 }
 
+#[test]
+fn a_costly_input_is_written_out_only_if_it_can_be_indexed() {
+    let spec = crate::testing::spec(
+        "operator(u) { let x = linear(u, 48); concat(gelu(x), tanh(x), sin(x)) |> conv(48, 3) |> linear(fields) }",
+    );
+    let is_staged = [600, 6000].map(|cells| {
+        let plan = spec.operator(&domain(&[cells; 2], 2, "p")).unwrap().network.lower(None).unwrap().plan;
+        Schedule::new(&plan, Sums::OfEachSample, Precision::Tf32)
+            .unwrap()
+            .launches
+            .iter()
+            .join("\n")
+            .contains("stage.cuh")
+    });
+    assert_eq!(is_staged, [true, false]);
+}
+
 /// Runs a body in two blocks of 64 threads, each with a value of `to`.
 fn run(body: &str) -> crate::Result<Vec<f32>> {
     let (gpu, mut source) = (emulated(), "#define THREADS 64\n".to_owned());
