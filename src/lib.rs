@@ -28,20 +28,16 @@ pub mod cli;
 mod config;
 mod data;
 mod export;
-
 mod fit;
 mod graph;
 mod lang;
 mod model;
-
 mod report;
 mod solver;
 mod study;
 mod sweep;
-
 #[cfg(test)]
 mod testing;
-
 mod train;
 
 pub use api::{

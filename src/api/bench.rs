@@ -11,7 +11,7 @@ use serde_json::json;
 
 use super::{Report, Runtime};
 use crate::backend::cpu::{Isa, peak_flops};
-use crate::backend::{Backend, Ports, Processor, Shared, Sums, with_folds_joined};
+use crate::backend::{Backend, Ports, Processor, Shared, Sums};
 use crate::base::domain::Domain;
 use crate::base::text::table;
 use crate::base::values::{Units, zeros};
@@ -307,6 +307,6 @@ impl Bench<'_, '_> {
             ms: median_milliseconds(runs.iter().map(|(_, times)| times[index])),
             flops: kernel.flops,
         };
-        Ok(with_folds_joined(&plan).kernels.iter().enumerate().map(time).collect())
+        Ok(plan.kernels.iter().enumerate().map(time).collect())
     }
 }

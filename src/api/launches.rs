@@ -91,7 +91,7 @@ pub fn for_cuda(part: Part, plan: &Plan, options: &CompileOptions, runtime: &Run
     let card = options.card.or(Card::of(&architecture));
     let batch = options.batch.get();
     let sums = if part == Part::Operator { Sums::OfEachSample } else { Sums::OfTheBatch };
-    let Schedule { ref plan, launches, workspace, .. } = Schedule::new(plan, sums, options.precision)?;
+    let Schedule { launches, workspace, .. } = Schedule::new(plan, sums, options.precision)?;
     let mut built = Built::default();
     let mut lines = vec![];
     for (index, launch) in launches.iter().enumerate() {

@@ -3,8 +3,8 @@
 use serde_json::Value;
 
 use crate::Result;
+use crate::backend::Precision;
 use crate::backend::cpu::{self, Isa, Program};
-use crate::backend::{Precision, with_folds_joined};
 use crate::base::text::count;
 use crate::graph::describe::formula;
 use crate::graph::plan::Plan;
@@ -27,7 +27,6 @@ pub fn commented(comment: &str, source: &str) -> String {
 
 pub fn for_cpu(part: Part, plan: &Plan, precision: Precision, with_sources: bool) -> Result<Built> {
     let isa = Isa::chosen()?.with_precision(precision)?;
-    let plan = &*with_folds_joined(plan);
     let Program { built, distinct, .. } = Program::new(plan, isa)?;
     let source = |(index, kernel)| {
         (

@@ -6,7 +6,6 @@ pub mod cuda;
 mod device;
 pub mod elementwise;
 pub mod expr;
-mod folds;
 mod fourier;
 mod pool;
 mod ports;
@@ -21,7 +20,6 @@ use std::ops::{DerefMut, Range};
 
 pub use device::{Device, DeviceName};
 pub(crate) use device::{Processor, on_device};
-pub use folds::with_folds_joined;
 pub use ports::{Call, Pass, Ports, Shared, Sums};
 pub use precision::Precision;
 pub use toolchain::compiler_version;

@@ -5,7 +5,7 @@ use std::fmt::{Display, Write};
 use itertools::Itertools;
 
 use super::expr::{Args, PhiFunction, float};
-use crate::graph::op::{Among, Attention, LEAST_PIVOT, Margin, Op, Statistic};
+use crate::graph::op::{Among, Attention, LEAST_PIVOT, Margin, Op, Padding, Statistic};
 use crate::graph::plan::{Expr, Kernel, Plan, Stored, TensorId, Term};
 use crate::graph::shape::{CHANNEL, Shape};
 
@@ -138,6 +138,13 @@ impl<'a, D: Dialect> Source<'a, D> {
         }
     }
 
+    /// For a convolution that may fold its own margins: the axes along which it does, and those whose folds skip the wall's cell.
+    pub fn joined_folds(&mut self) {
+        let paddings = self.kernel.folds.map_or([Padding::Zero; 3], |margins| margins.map(|margin| margin.padding));
+        self.per_axis("FOLDS", paddings.map(|padding| (padding != Padding::Zero).into()));
+        self.per_axis("INSET", paddings.map(|padding| (padding == Padding::Reflect).into()));
+    }
+
     pub fn fold(&mut self, margins: [Margin; 3], padded: TensorId) {
         self.arg("PADDED", padded);
         self.per_axis("IN", self.plan.tensors[padded].shape.grid());
@@ -244,15 +251,20 @@ impl<'a, D: Dialect> Source<'a, D> {
             .map(|gather| self.kernel.shape.channels() / self.plan.tensors[gather.to].shape.channels())
     }
 
-    /// The whole text. `output` stores the result or, with `adds`, adds it to what is there.
+    /// The result's address, and the value to store at that address, which it calls `to`. With `adds`, that includes what is there.
+    pub fn store(&self, adds: bool) -> Option<[String; 2]> {
+        let store = self.kernel.result.as_ref()?;
+        let earlier = if adds { "load(to, n) + " } else { "" };
+        Some([self.args.address(store.to, self.kernel.shape), format!("{earlier}{}", self.args.render(&store.value))])
+    }
+
+    /// The whole text, in which `output` does the [`store`](Self::store).
     pub fn text(&mut self, preludes: &[&str], template: &str, adds: bool) -> String {
         let shape = self.kernel.shape;
         self.sizes(&[("CHANNELS", shape.channels()), ("FRAMES", shape.frames()), ("CELLS", shape.cells())]);
         self.define("ARGUMENTS", self.args.tensors.len());
-        let store = self.kernel.result.as_ref().map_or(String::new(), |store| {
-            let (to, value) = (self.args.address(store.to, shape), self.args.render(&store.value));
-            format!("\n    float *to = {to};\n    store(to, {}{value}, n);\n", if adds { "load(to, n) + " } else { "" })
-        });
+        let statements = |[to, value]: [String; 2]| format!("\n    float *to = {to};\n    store(to, {value}, n);\n");
+        let store = self.store(adds).map(statements).unwrap_or_default();
         let phis = self.kernel.exprs().flat_map(Expr::walk).filter_map(PhiFunction::of).unique().collect_vec();
         if !phis.is_empty() {
             self.define("PHI_FUNCTIONS", phis.iter().map(PhiFunction::definition).format(" "));

@@ -7,7 +7,7 @@ use crate::backend::cpu::{self, Isa};
 use crate::backend::cuda::schedule::Of;
 use crate::backend::cuda::{Group, Operand, Step, steps};
 use crate::backend::source::Dialect;
-use crate::backend::{Precision, Sums, with_folds_joined};
+use crate::backend::{Precision, Sums};
 use crate::base::outputs::MARK;
 use crate::graph::plan::{Kernel, Plan, TensorId};
 use crate::{Error, Result};
@@ -50,8 +50,6 @@ impl Kernels {
     }
 
     pub fn add(&mut self, plan: &Plan) -> Result<Schedule> {
-        let joined = matches!(self.target, Target::Cpu).then(|| with_folds_joined(plan));
-        let plan = joined.as_deref().unwrap_or(plan);
         let (offsets, values) = match self.target {
             Target::Cpu => plan.pack(Isa::extent),
             Target::Cuda => plan.pack(|tensor| tensor.shape.len()),

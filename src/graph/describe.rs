@@ -173,7 +173,10 @@ impl Formula<'_> {
 
     fn work(&self) -> String {
         match &self.kernel.work {
-            Work::Conv { conv, input, .. } => format!("{}({})", convolution(conv), self.expr(input, false)),
+            Work::Conv { conv, input, .. } => {
+                let convolved = format!("{}({})", convolution(conv), self.expr(input, false));
+                if self.kernel.folds.is_some() { format!("fold({convolved})") } else { convolved }
+            }
             Work::Correlate { conv, fine, coarse } => {
                 format!("{}({}, {})", operation(&Op::Correlate(*conv)), self.expr(fine, false), self.tensor(*coarse))
             }

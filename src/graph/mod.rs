@@ -6,6 +6,7 @@ pub mod describe;
 mod differentiate;
 pub mod exponential;
 mod fold_tables;
+mod folds;
 mod fuse;
 pub mod ir;
 pub mod modes;
@@ -56,9 +57,8 @@ pub fn lower(graph: &mut Graph, gradients: Option<Differentiate>) -> Result<Plan
         run(graph, simplify::SkipIdentities)?;
         run(graph, simplify::RemoveUnused)?;
     }
-    let plan = RefCell::new(Plan::default());
-    run(graph, fuse::Fuse(&plan))?;
-    let mut plan = plan.into_inner();
+    let mut plan = fused(graph)?;
+    plan.join_folds();
     plan.place_tensors();
     match plan.tensors.iter().find(|tensor| tensor.shape.len() > MAX_STORED_VALUES) {
         Some(tensor) => Err(Error::Limit(format!(
@@ -69,6 +69,13 @@ pub fn lower(graph: &mut Graph, gradients: Option<Differentiate>) -> Result<Plan
         ))),
         None => Ok(plan),
     }
+}
+
+/// The kernels as fusion leaves them: each fold has its own, and the tensors have no places yet.
+pub fn fused(graph: &mut Graph) -> Result<Plan> {
+    let plan = RefCell::new(Plan::default());
+    run(graph, fuse::Fuse(&plan))?;
+    Ok(plan.into_inner())
 }
 
 fn run<P: Compiler>(graph: &mut Graph, pass: P) -> Result<()> {

@@ -11,7 +11,7 @@ use super::{Input, Output};
 /// An index into [`Plan::tensors`].
 pub type TensorId = usize;
 
-#[derive(Clone, Debug, Default)]
+#[derive(Debug, Default)]
 pub struct Plan {
     pub tensors: Vec<Stored>,
     /// In the order they run.
@@ -103,7 +103,7 @@ pub struct Kernel {
     /// Gathered from each tile of the result as it is made.
     pub statistics: Vec<Gather>,
     pub flops: u64,
-    /// A convolution that has taken in the [`Work::Fold`] after it. See `backend/folds.rs`.
+    /// A convolution that has taken in the [`Work::Fold`] after it. See `folds.rs`.
     pub folds: Option<[Margin; 3]>,
 }
 

@@ -218,11 +218,11 @@ impl<B: Backend> Backprop<B> {
                 samples.iter().map(|sample| path_factors(&network.paths, network.part, sample.seed)).collect_vec();
             backend.upload(&factors.iter().map(Vec::as_slice).collect_vec())
         });
-        let direct = samples.iter().filter(|_| self.architecture.is_direct());
-        let leads = direct.map(|sample| sample.targets[0].interval as f32).collect_vec();
+        let lead = |sample: &Sample| sample.targets[0].interval as f32;
+        let leads = self.architecture.is_direct().then(|| samples.iter().map(lead).collect_vec());
         Ok(Batch {
             conditioning: view_of(backend, samples, |sample| sample.conditioning.values())?,
-            setting: Setting::new(backend, samples, |sample| sample.context)?.ahead(backend, &leads)?,
+            setting: Setting::new(backend, samples, |sample| sample.context)?.ahead(backend, leads.as_deref())?,
             paths: paths.try_collect()?,
             samples,
         })

@@ -114,10 +114,10 @@ impl<'a, B: Backend> Setting<'a, B> {
         })
     }
 
-    /// With each sample's lead time, if there are any.
-    pub fn ahead(self, backend: &B, leads: &[f32]) -> Result<Self> {
-        let rows = leads.chunks(1).collect_vec();
-        Ok(Setting { leads: (!rows.is_empty()).then(|| backend.upload(&rows)).transpose()?, ..self })
+    /// With each sample's lead time, which only `next` has.
+    pub fn ahead(self, backend: &B, leads: Option<&[f32]>) -> Result<Self> {
+        let uploaded = leads.map(|leads| backend.upload(&leads.chunks(1).collect_vec()));
+        Ok(Setting { leads: uploaded.transpose()?, ..self })
     }
 
     /// With the argument of a network.

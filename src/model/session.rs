@@ -110,8 +110,14 @@ fn no_operator() -> Error {
 
 impl<B: Backend> Inference<'_, B> {
     /// Each batch goes through the hypernetwork, or `next`, by itself. Only `next` has `leads`.
-    fn read_frames(&self, network: &Compiled<B>, contexts: &[Context], leads: &[f32]) -> Result<Vec<B::Buffer>> {
-        let batches = izip!(contexts.chunks(B::BATCH), leads.chunks(B::BATCH).pad_using(contexts.len(), |_| &[]));
+    fn read_frames(
+        &self,
+        network: &Compiled<B>,
+        contexts: &[Context],
+        leads: Option<&[f32]>,
+    ) -> Result<Vec<B::Buffer>> {
+        let mut leads = leads.into_iter().flat_map(|leads| leads.chunks(B::BATCH));
+        let batches = contexts.chunks(B::BATCH).map(|batch| (batch, leads.next()));
         for_each_batch(&self.programs.backend, batches, |backend, (batch, leads)| {
             let frames = view_of(backend, batch, |context| &context.frames)?;
             let setting = Setting::new(backend, batch, |context| context)?.ahead(backend, leads)?;
@@ -146,7 +152,7 @@ impl<B: Backend> Session for Inference<'_, B> {
         let thetas = match source {
             ThetaSource::Given => self.upload(contexts.iter().map(|_| &self.given[..]))?,
             ThetaSource::Inferred { hypernetwork, head } => {
-                self.run_head(head, &self.read_frames(hypernetwork, contexts, &[])?, contexts)?
+                self.run_head(head, &self.read_frames(hypernetwork, contexts, None)?, contexts)?
             }
             ThetaSource::Fitted { code, head } => {
                 let fitted =
@@ -204,7 +210,7 @@ impl<B: Backend> Session for Inference<'_, B> {
         let Architecture::Direct { next } = &self.programs.architecture else {
             return Err(Error::Invalid("this model has no `next`".into()));
         };
-        let batches = izip!(self.read_frames(next, contexts, leads)?, contexts.chunks(B::BATCH));
+        let batches = izip!(self.read_frames(next, contexts, Some(leads))?, contexts.chunks(B::BATCH));
         batches.map(|(frames, batch)| rows_of(&self.programs.backend, frames, batch.len())).flatten_ok().collect()
     }
 }

@@ -1,4 +1,4 @@
-//! A model's file: safetensors, with all but the weights as JSON in its metadata. docs/models.md has the format.
+//! A model's file: safetensors, with all but the weights as JSON in its metadata. docs/stored.md has the format.
 
 use std::io::{Cursor, Read, Seek};
 use std::path::{Path, PathBuf};

@@ -1,4 +1,4 @@
-//! A run's folder: who may write it, and the checkpoint that a run resumes from. docs/training.md has the format.
+//! A run's folder: who may write it, and the checkpoint that a run resumes from. docs/stored.md has the format.
 
 use std::fs::{File, TryLockError};
 use std::path::{Path, PathBuf};

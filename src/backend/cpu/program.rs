@@ -15,7 +15,7 @@ use super::text::Text;
 use super::{Cpu, Isa, emit, team};
 use crate::backend::source::Dialect;
 use crate::backend::toolchain::Toolchain;
-use crate::backend::{Call, Pass, Shared, misfit, with_folds_joined};
+use crate::backend::{Call, Pass, Shared, misfit};
 use crate::graph::Input;
 use crate::graph::plan::{Place, Plan};
 use crate::{Error, Result};
@@ -137,7 +137,6 @@ pub fn peak_flops(isa: Isa) -> Result<f64> {
 
 impl Program {
     pub fn new(plan: &Plan, isa: Isa) -> Result<Program> {
-        let plan = &*with_folds_joined(plan);
         let toolchain = toolchain(isa)?;
         let mut units = vec![];
         // A deep network repeats a few texts many times, so only the first of each is kept.
@@ -223,7 +222,7 @@ impl Program {
         Ok(())
     }
 
-    /// Runs on this thread, and gives the time that each kernel of [`with_folds_joined`] took.
+    /// Runs on this thread, and gives the time that each kernel took.
     pub fn profile(&self, samples: &mut [Call<Cpu>], shared: Shared<Cpu>) -> Result<Vec<Duration>> {
         self.bind(Pass::Both, samples, shared)?;
         let time = |step| {

@@ -46,13 +46,12 @@ pub struct Workspace {
 
 impl Program {
     pub fn new(gpu: &Gpu, plan: &Plan, sums: Sums) -> Result<Program> {
-        let Schedule { plan, launches, forward, offsets, scratches, workspace } =
-            Schedule::new(plan, sums, gpu.precision)?;
+        let Schedule { launches, forward, offsets, scratches, workspace } = Schedule::new(plan, sums, gpu.precision)?;
         let stretch = (launches.len() - forward).div_ceil(STRETCHES).max(1);
         let stretches = (forward..launches.len()).step_by(stretch).map(|first| {
             let steps = first..launches.len().min(first + stretch);
             let kernels = launches[steps.clone()].iter().flat_map(Launch::kernels);
-            (steps, kernels.filter_map(|kernel| summed(&plan, &plan.kernels[kernel])).collect())
+            (steps, kernels.filter_map(|kernel| summed(plan, &plan.kernels[kernel])).collect())
         });
         let tables = plan.tensors.iter().enumerate().filter_map(|(id, tensor)| {
             let Place::Table(table) = &tensor.place else { return None };

@@ -31,15 +31,10 @@ impl Steps<'_> {
 
     /// Defines what `results.cuh` needs, and what is tallied as expressions of a result that is still at hand.
     pub(super) fn define_results(&self, source: &mut Source) {
-        let mut value = "computed".to_owned();
-        if let Some(store) = &self.kernel.result {
-            value = source.args.render(&store.value);
-            if self.adds() {
-                value += " + load(RESULT_ADDRESS, n)";
-            }
-            source.define("RESULT_ADDRESS", source.args.address(store.to, self.kernel.shape));
+        if let Some([to, value]) = source.store(self.adds()) {
+            source.define("RESULT_ADDRESS", to);
+            source.define("RESULT", value);
         }
-        source.define("RESULT", value);
         source.sizes(&[("RESULT_LOADS", self.result_loads())]);
         let result = self.kernel.result.as_ref().map(|store| store.to);
         let each = source.tallied().into_iter().enumerate();

@@ -10,7 +10,7 @@ use super::Precision;
 use super::emit::{Product, Step, Steps, steps};
 use super::group::Group;
 use crate::Result;
-use crate::backend::{Sums, with_folds_joined};
+use crate::backend::Sums;
 use crate::graph::buffers::{Lifetime, pack};
 use crate::graph::plan::{Kernel, Place, Plan, TensorId};
 
@@ -31,8 +31,6 @@ pub enum Launch {
 }
 
 pub struct Schedule {
-    /// What the launches are of. It has the tensors of the plan that was given, but fewer kernels.
-    pub plan: Plan,
     pub launches: Vec<Launch>,
     /// How many of them are the forward pass.
     pub forward: usize,
@@ -99,8 +97,6 @@ fn waves(plan: &Plan, each: &[Steps]) -> Vec<Vec<usize>> {
 
 impl Schedule {
     pub fn new(plan: &Plan, sums: Sums, precision: Precision) -> Result<Schedule> {
-        let joined = with_folds_joined(plan).into_owned();
-        let plan = &joined;
         let each: Vec<_> = plan.kernels.iter().map(|kernel| steps(plan, kernel, sums, precision)).try_collect()?;
         let waves = waves(plan, &each);
         let spans = waves.iter().map(|own| own[0]..=own[own.len() - 1]).collect_vec();
@@ -128,6 +124,6 @@ impl Schedule {
         }
         let forward_kernels = plan.forward_kernels();
         let forward = launches.partition_point(|launch| launch.kernels()[0] < forward_kernels);
-        Ok(Schedule { plan: joined, launches, forward, offsets, scratches, workspace })
+        Ok(Schedule { launches, forward, offsets, scratches, workspace })
     }
 }

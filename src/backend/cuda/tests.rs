@@ -11,7 +11,7 @@ use crate::testing::{domain, emulated};
 use crate::{Adjoint, Part, Runtime, Spec};
 
 fn launch_plan(plan: &Plan, sums: Sums) -> Vec<String> {
-    let Schedule { plan, launches, .. } = Schedule::new(plan, sums, Precision::Fp32).unwrap();
+    let Schedule { launches, .. } = Schedule::new(plan, sums, Precision::Fp32).unwrap();
     let names =
         |launch: &schedule::Launch| launch.kernels().iter().map(|&kernel| &plan.kernels[kernel].name).join(", ");
     launches.iter().map(|launch| format!("{}: {launch}", names(launch))).collect()

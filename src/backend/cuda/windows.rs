@@ -1,7 +1,7 @@
 //! A convolution, or its transpose, as windows on its input. See `window.cuh` and `taps.cuh`.
 
 use super::emit::Source;
-use crate::graph::op::{Conv, ConvAxis, Margin, Padding};
+use crate::graph::op::{Conv, ConvAxis, Margin};
 use crate::graph::shape::Shape;
 
 #[derive(Clone, Copy)]
@@ -65,8 +65,6 @@ impl Windows {
             dilation > 1 || taps != kernel || tap_offset(axis) + self.up[axis] != taps
         };
         source.sizes(&[("PHASED", is_phased.into()), ("HAS_GAPS", (is_phased && (0..3).any(has_gaps)).into())]);
-        let folded = source.kernel.folds.map_or([Padding::Zero; 3], |margins| margins.map(|margin| margin.padding));
-        source.per_axis("FOLDS", folded.map(|padding| (padding != Padding::Zero).into()));
-        source.per_axis("INSET", folded.map(|padding| (padding == Padding::Reflect).into()));
+        source.joined_folds();
     }
 }

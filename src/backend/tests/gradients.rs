@@ -1,8 +1,8 @@
 use proptest::prelude::*;
 
+use crate::backend::Precision;
 use crate::backend::control::Interval;
 use crate::backend::cpu::{Isa, Program, emit};
-use crate::backend::{Precision, with_folds_joined};
 use crate::config::Adjoint;
 use crate::graph::plan::{Plan, Work};
 use crate::{Domain, Runtime};
@@ -131,7 +131,6 @@ fn winograd_convolutions_agree_with_direct_ones() {
     }
 }
 
-/// CUDA folds in a pass of its own, which judges the CPU's.
 #[test]
 fn gradients_that_fold_their_own_margins_agree_with_a_separate_fold() {
     for (layers, grid, boundary) in [
@@ -143,12 +142,13 @@ fn gradients_that_fold_their_own_margins_agree_with_a_separate_fold() {
         let spec = spec(&format!("operator(u) {{ u |> {layers} |> linear(fields) }}"));
         let domain = domain(grid, 2, boundary);
         let inputs = Inputs::random(&spec, &domain);
-        let plan = spec.operator(&domain).unwrap().lower_with_gradients().unwrap().plan;
+        let mut lowered = spec.operator(&domain).unwrap().lower_with_gradients().unwrap();
+        let apart = crate::graph::fused(&mut lowered.network.graph).unwrap();
         let folds = |plan: &Plan| plan.kernels.iter().filter(|own| matches!(own.work, Work::Fold { .. })).count();
-        assert!(folds(&plan) >= 2 && folds(&with_folds_joined(&plan)) == 0, "{layers}");
-        let want = inputs.run_on(&plan, Target::Cuda(false));
-        for isa in [Isa::available()[0], Isa::Baseline] {
-            let got = inputs.run_on(&plan, Target::Cpu(isa));
+        assert!(folds(&apart) >= 2 && folds(&lowered.plan) == 0, "{layers}");
+        let want = inputs.run_on(&apart, Target::Cpu(Isa::Baseline));
+        for target in [Target::Cpu(Isa::available()[0]), Target::Cpu(Isa::Baseline), Target::Cuda(false)] {
+            let got = inputs.run_on(&lowered.plan, target);
             got.iter().zip(&want).for_each(|(got, want)| assert_close(got, want, 1e-5));
         }
     }

@@ -10,7 +10,6 @@ use rayon::prelude::*;
 use super::{Inputs, Target};
 use crate::backend::cpu::{Isa, emit, toolchain};
 use crate::backend::source::Dialect;
-use crate::backend::with_folds_joined;
 use crate::graph::Output;
 use crate::graph::plan::{Place, Plan};
 use crate::testing::{assert_close, domain, relative_error, seeded, spec, specs};
@@ -20,7 +19,6 @@ const SYSTEM: &str = "/usr/aarch64-linux-gnu";
 
 /// As [`Inputs::run`]. The runner has all its buffers in one file.
 fn run(inputs: &Inputs, plan: &Plan) -> [Vec<f32>; 3] {
-    let plan = &*with_folds_joined(plan);
     let (in_workspace, workspace) = plan.pack(Isa::extent);
     let mut memory = vec![0.0; workspace];
     let mut append = |values: &[f32]| {

@@ -1,6 +1,13 @@
 /* `output` in two halves. The compiler moves no load past a store, so a thread finishes several values before it stores any. */
 
-template <class vec> INLINE vec finished(Args a, idx c, idx t, idx p, Lanes<vec> n, vec computed) { return RESULT; }
+template <class vec> INLINE vec finished(Args a, idx c, idx t, idx p, Lanes<vec> n, vec computed) {
+#ifdef RESULT
+    [[maybe_unused]] const float *to = RESULT_ADDRESS;
+    return RESULT;
+#else
+    return computed;
+#endif
+}
 
 template <class vec> INLINE void store_result(Args a, idx c, idx t, idx p, Lanes<vec> n, vec value) {
 #ifdef RESULT_ADDRESS
